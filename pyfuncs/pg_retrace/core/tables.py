@@ -1,0 +1,58 @@
+"""The column sets that flow through the core. NaN marks a missing number."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Table = TypeVar("Table", bound=tuple[Array, ...])
+
+
+class Fixes(NamedTuple):
+    """Rows as a device reported them, sorted by vehicle and time."""
+
+    vehicle: Array  # int32, any numbering
+    t: Array  # float64 seconds since 1970; the other columns are float64 too
+    lon: Array
+    lat: Array
+    speed_kmh: Array
+    heading_deg: Array
+
+
+class Tracks(NamedTuple):
+    """Cleaned trips on a plane. Whatever cleaning rejected is missing here."""
+
+    trip: Array  # int32, rising
+    t: Array  # seconds, never falling within a trip
+    x: Array  # metres; every trip has at least one position
+    y: Array
+    speed: Array  # m/s
+    heading: Array  # radians, clockwise from the y axis
+    added: Array  # bool: a row of our own clock, whose time says nothing about the vehicle
+
+
+class Estimate(NamedTuple):
+    """What a method makes of every row of some `Tracks`. Only the missing values are taken from it."""
+
+    x: Array
+    y: Array
+    speed: Array  # m/s
+    heading: Array
+    radius: Array  # metres; holds the true position nine times in ten
+
+
+def take(table: Table, rows: Array | slice) -> Table:
+    """The same rows of every column."""
+    return type(table)(*(column[rows] for column in table))
+
+
+def concatenate(tables: list[Table]) -> Table:
+    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
+
+
+def run_starts(labels: Array) -> Array:
+    """Where each run of equal labels starts, and then the total length."""
+    changes = np.ones(len(labels) + 1, bool)
+    np.not_equal(labels[1:], labels[:-1], out=changes[1:-1])
+    return changes.nonzero()[0]
