@@ -1,0 +1,43 @@
+# The server embeds the system's Python, so the virtual environment is made from the same one.
+PYTHON ?= /usr/bin/python3
+VENV ?= .venv
+TORCH := torch==2.13.0+cpu
+PIP := $(VENV)/bin/pip install --quiet --quiet
+KERNELS := $(wildcard pyfuncs/pg_retrace/core/kernels/*.py pyfuncs/pg_retrace/core/kernels/*.pxd)
+COMPILED := $(VENV)/compiled-$(if $(filter 1,$(RETRACE_CHECKED)),checked,fast)
+
+.PHONY: all test lint clean
+.DELETE_ON_ERROR:
+
+all: $(COMPILED)
+
+test: all
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: all
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+clean:
+	rm -rf build dist $(VENV) pyfuncs/*.egg-info pyfuncs/pg_retrace/core/kernels/*.so
+
+# PyPI's torch is a CUDA build of several gigabytes. The CPU build comes from wherever pip is
+# set to look, or else from PyTorch's own index.
+$(VENV)/created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade pip 'setuptools>=77' 'Cython>=3.1'
+	$(PIP) $(TORCH) 2>/dev/null || $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
+$(VENV)/installed: pyproject.toml $(VENV)/created
+	$(PIP) $$($(VENV)/bin/python scripts/requirements.py)
+	test -x $(VENV)/bin/pg-retrace || $(PIP) --no-build-isolation --no-deps --editable .
+	touch $@
+
+# Only changed kernels are compiled, unless the last build had the other RETRACE_CHECKED.
+$(COMPILED): setup.py $(KERNELS) $(VENV)/installed
+	$(VENV)/bin/python setup.py --quiet build_ext --inplace \
+		$(if $(filter-out $@,$(wildcard $(VENV)/compiled-*)),--force)
+	rm -f $(VENV)/compiled-*
+	touch $@

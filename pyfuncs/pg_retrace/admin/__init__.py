@@ -1,0 +1,1 @@
+"""Administration from outside the server: private clusters, installation and road import."""
