@@ -1,0 +1,87 @@
+# cython: infer_types=True
+"""Between degrees and metres.
+
+Points are vectors from the Earth's centre. A plane is the stereographic projection around an origin: it
+keeps angles, has no seam at longitude 180, and stretches lengths by 0.15 % at 500 km from the origin.
+"""
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import atan2, cos, fabs, pi, sin, sqrt
+from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Index, Ints
+
+from pg_retrace.core.tables import Array
+
+EARTH_RADIUS_M = 6_371_008.8
+RADIUS = cython.declare(cython.double, EARTH_RADIUS_M)
+
+
+def vectors(lon: Doubles, lat: Doubles) -> Array:
+    """(n, 3) metres from the Earth's centre. NaN where the degrees are not a place."""
+    result = np.full((lon.shape[0], 3), np.nan)
+    out: cython.double[:, ::1] = result
+    for i in range(lon.shape[0]):
+        if fabs(lon[i]) <= 360 and fabs(lat[i]) <= 90:
+            east, north = lon[i] * (pi / 180), lat[i] * (pi / 180)
+            ring = RADIUS * cos(north)
+            out[i, 0], out[i, 1], out[i, 2] = ring * cos(east), ring * sin(east), RADIUS * sin(north)
+    return result
+
+
+def planes(origins: cython.double[:, ::1]) -> Array:
+    """(n, 3, 3): the unit vectors east, north and up at each origin."""
+    result = np.zeros((origins.shape[0], 3, 3))
+    axes: cython.double[:, :, ::1] = result
+    for i in range(origins.shape[0]):
+        east = atan2(origins[i, 1], origins[i, 0])
+        north = atan2(origins[i, 2], sqrt(origins[i, 0] ** 2 + origins[i, 1] ** 2))
+        axes[i, 0, 0], axes[i, 0, 1] = -sin(east), cos(east)
+        axes[i, 1, 0], axes[i, 1, 1] = -sin(north) * cos(east), -sin(north) * sin(east)
+        axes[i, 2, 0], axes[i, 2, 1] = cos(north) * cos(east), cos(north) * sin(east)
+        axes[i, 1, 2], axes[i, 2, 2] = cos(north), sin(north)
+    return result
+
+
+def project(points: cython.double[:, ::1], axes: cython.double[:, :, ::1], plane: Ints) -> tuple[Array, Array]:
+    """x and y of each vector on its plane."""
+    xs, ys = np.empty(points.shape[0]), np.empty(points.shape[0])
+    x: Doubles = xs
+    y: Doubles = ys
+    for i in range(points.shape[0]):
+        east = north = up = 0.0
+        for k in range(3):
+            east += points[i, k] * axes[plane[i], 0, k]
+            north += points[i, k] * axes[plane[i], 1, k]
+            up += points[i, k] * axes[plane[i], 2, k]
+        scale = 2 * RADIUS / max(RADIUS + up, 1.0)
+        x[i], y[i] = scale * east, scale * north
+    return xs, ys
+
+
+def unproject(x: Doubles, y: Doubles, axes: cython.double[:, :, ::1], plane: Ints) -> tuple[Array, Array]:
+    """Longitude and latitude of points on their planes."""
+    lons, lats = np.empty(x.shape[0]), np.empty(x.shape[0])
+    lon: Doubles = lons
+    lat: Doubles = lats
+    point = cython.declare(cython.double[3])
+    for i in range(x.shape[0]):
+        east, north = x[i] / RADIUS, y[i] / RADIUS
+        up = 1 - (east * east + north * north) / 4
+        p: Index = plane[i]
+        for k in range(3):
+            point[k] = east * axes[p, 0, k] + north * axes[p, 1, k] + up * axes[p, 2, k]
+        lon[i] = atan2(point[1], point[0]) * (180 / pi)
+        lat[i] = atan2(point[2], sqrt(point[0] ** 2 + point[1] ** 2)) * (180 / pi)
+    return lons, lats
+
+
+def north(x: Doubles, y: Doubles, axes: cython.double[:, :, ::1], plane: Ints) -> Array:
+    """The direction of true north at each point, in radians clockwise from its plane's y axis."""
+    angles = np.empty(x.shape[0])
+    angle: Doubles = angles
+    for i in range(x.shape[0]):
+        u, v = x[i] / (2 * RADIUS), y[i] / (2 * RADIUS)
+        cos_lat, sin_lat = axes[plane[i], 1, 2], axes[plane[i], 2, 2]
+        # The gradient of the height above the equator's plane.
+        angle[i] = atan2(-2 * u * (sin_lat + v * cos_lat), cos_lat * (1 + u * u - v * v) - 2 * v * sin_lat)
+    return angles

@@ -1,0 +1,29 @@
+"""Columns of eight-byte numbers, on their way in from `array_send` and out to `retrace._float8s` and its kin."""
+
+import numpy as np
+
+from pg_retrace.core.kernels import wire
+from pg_retrace.core.tables import Array
+
+FLOAT8_OID, TIMESTAMPTZ_OID = 701, 1184
+SERVER_EPOCH_S = 946_684_800  # timestamps count microseconds from the year 2000
+
+
+def read(sent: bytes) -> Array:
+    """A float8[] or timestamptz[] (as epoch seconds) with NaN for NULL, or an int8[] without NULLs."""
+    words, null = wire.read_array(sent)
+    element_type = int.from_bytes(sent[8:12], "big")
+    if element_type == FLOAT8_OID:
+        return np.where(null, np.nan, words.view(np.float64))
+    if element_type == TIMESTAMPTZ_OID:
+        return np.where(null, np.nan, epoch_seconds(words))
+    return np.asarray(words)
+
+
+def epoch_seconds(microseconds: Array) -> Array:
+    return microseconds / 1e6 + SERVER_EPOCH_S
+
+
+def timestamps(seconds: Array) -> bytes:
+    """Epoch seconds, ready for `retrace._timestamps`."""
+    return bytes(np.rint((seconds - SERVER_EPOCH_S) * 1e6).astype(np.int64).tobytes())
