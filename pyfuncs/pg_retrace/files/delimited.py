@@ -1,0 +1,116 @@
+"""CSV, TSV and their kin. Every column comes back as text, so that `007` stays `007`."""
+
+import csv
+import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pg_retrace.errors import RetraceError
+from pg_retrace.files import names
+from pg_retrace.files.content import read_text
+from pg_retrace.files.options import ReadOptions
+
+SEPARATORS = ",;\t|"
+MOST_TITLE_LINES = 50
+
+
+def read(path: Path, options: ReadOptions) -> pa.Table:
+    text = read_text(path, options.encoding)
+    lines = list(islice(re.finditer(r"[^\r\n]*\S[^\r\n]*", text), MOST_TITLE_LINES))
+    if not lines:
+        return pa.table({})
+    for line in lines:
+        separator, cells = _split(line[0])
+        if _is_header(cells, options):
+            return _parse(text[line.end() :], separator, cells)
+    separator, cells = _split(lines[0][0])
+    if options.columns:
+        return _parse(text, separator, options.columns.split(","))
+    if any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in cells):
+        raise RetraceError(
+            "its first line holds values, not column names",
+            "Name the columns, as in --columns vehicle_id,ts,lon,lat, or for T-Drive logs: --format t-drive",
+        )
+    return _parse(text[lines[0].end() :], separator, cells)
+
+
+def read_t_drive(path: Path, options: ReadOptions) -> pa.Table:
+    return _parse(read_text(path, options.encoding), ",", ["vehicle_id", "ts", "lon", "lat"])
+
+
+def read_geolife(path: Path, options: ReadOptions) -> pa.Table:
+    """Six lines of preamble, times in UTC, and the person's number in the path: 128/Trajectory/*.plt."""
+    rows = "".join(read_text(path, options.encoding).splitlines(keepends=True)[6:])
+    table = _parse(rows, ",", ["lat", "lon", "zero", "altitude_ft", "days", "date", "time_utc"])
+    folder = path.resolve().parent
+    if folder.name == "Trajectory":
+        table = table.append_column("vehicle_id", pa.repeat(folder.parent.name, len(table)))
+    return table.drop_columns(["zero", "days"])
+
+
+def _split(line: str) -> tuple[str, list[str]]:
+    with suppress(csv.Error):
+        separator = csv.Sniffer().sniff(line, SEPARATORS).delimiter
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        return separator, [cell.strip() for cell in cells]
+    return ",", [line.strip()]
+
+
+def _is_header(cells: list[str], options: ReadOptions) -> bool:
+    """It names two parts of a fix. One is not enough: a title row may say `Date,4 May`."""
+    named = {"time": options.time, "lon": options.lon, "lat": options.lat, "geometry": None}
+    return sum(bool(names.find(part, cells) or names.find(part, cells, named[part])) for part in named) >= 2
+
+
+def _parse(rows: str, separator: str, header: list[str]) -> pa.Table:
+    columns = names.distinct(name or f"column_{number}" for number, name in enumerate(header, 1))
+    # A header may end in a separator that the rows lack.
+    first_row = re.search(r"[^\r\n]*\S[^\r\n]*", rows)
+    if not first_row:
+        return pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
+    while not header[len(columns) - 1] and len(columns) > first_row[0].count(separator) + 1:
+        columns.pop()
+    ragged = []
+
+    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.replace(separator, "").strip():
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(rows.encode()),
+            pyarrow.csv.ReadOptions(column_names=columns, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(columns, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise RetraceError(str(error), "Look for a quote that is never closed.") from None
+        row = ragged[0]
+        raise RetraceError(
+            f"a row has {row.actual_columns} fields, not {row.expected_columns}: {row.text[:100]!r}",
+            f"Mend or remove that row. A value that contains {separator!r} needs double quotes around it.",
+        ) from None
+    unnamed = [column for column, name in zip(columns, header, strict=False) if not name]
+    table = table.drop_columns([column for column in unnamed if table[column].null_count == len(table)])
+    return _without_empty_rows(table)
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    if any(column.null_count == 0 for column in table.columns):
+        return table
+    filled = pa.repeat(False, len(table))
+    for column in table.columns:
+        filled = pc.or_(filled, column.is_valid())
+    return table.filter(filled)

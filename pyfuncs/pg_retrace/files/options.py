@@ -1,0 +1,63 @@
+"""What a user can say about a file of fixes, where the file does not say it itself."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+    GPX = "gpx"
+    GEOJSON = "geojson"
+    GEOPACKAGE = "gpkg"
+    NMEA = "nmea"
+    T_DRIVE = "t-drive"
+    GEOLIFE = "geolife"
+
+
+class SpeedUnit(StrEnum):
+    KMH = "km/h"
+    MPS = "m/s"
+    MPH = "mph"
+    KNOTS = "knots"
+
+
+class TimeUnit(StrEnum):
+    SECONDS = "s"
+    MILLISECONDS = "ms"
+    MICROSECONDS = "us"
+    NANOSECONDS = "ns"
+    SPREADSHEET = "spreadsheet"
+
+
+class DateOrder(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+    YMD = "ymd"
+
+
+class RepeatedHour(StrEnum):
+    EARLIER = "earlier"
+    LATER = "later"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is the command line's option of the same name."""
+
+    vehicle: str | None = None
+    time: str | None = None
+    lon: str | None = None
+    lat: str | None = None
+    speed: str | None = None
+    heading: str | None = None
+    speed_unit: SpeedUnit | None = None
+    time_unit: TimeUnit | None = None
+    date_order: DateOrder | None = None
+    crs: str | None = None
+    format: Format | None = None
+    columns: str | None = None
+    encoding: str = "utf-8"
+    layer: str | None = None
+    # Set for a second file, which may be laid out like the first or in the usual way.
+    where_they_fit: bool = False
