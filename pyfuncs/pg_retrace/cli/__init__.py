@@ -14,6 +14,7 @@ from pg_retrace.errors import RetraceError
 # Each is a module of this package (with _ for -) whose `command` is a function, or a Typer of subcommands.
 COMMANDS = [
     "db",
+    "import-roads",
 ]
 
 FAILED = 1  # Typer exits with 2 on wrong usage.
