@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pg_retrace.errors import RetraceError
-from pg_retrace.files import names, numbers, points, times
+from pg_retrace.files import names, numbers, points, scalars, times
 from pg_retrace.files.options import ReadOptions, SpeedUnit
 from pg_retrace.files.spatial import CRS_KEY
 
@@ -27,13 +27,20 @@ def recognise(table: pa.Table, options: ReadOptions, default_vehicle: str) -> Re
     ts = columns.time()
     (lon, lat), crs = columns.position()
     vehicle = columns.vehicle()
+    nameless = vehicle.is_null() if vehicle is not None else False
     if vehicle is None:
         _check_one_vehicle(ts, lon, lat, table.column_names)
         columns.assumptions.append("No column names a vehicle, so each file is one (see --vehicle).")
         vehicle = pa.repeat(default_vehicle, len(table))
     fix = [vehicle, ts, lon, lat, columns.speed_kmh(), columns.heading_deg()]
     all_names = names.distinct([*FIX_COLUMNS, *columns.unused])
-    return Recognised(pa.table([*fix, *columns.unused.values()], all_names), crs, columns.assumptions)
+    fixes = pa.table([*fix, *columns.unused.values()], all_names)
+    # Rows of units or of totals have no time, and either no vehicle and no position, or an impossible one.
+    no_fix = pc.and_(ts.is_null(), pc.coalesce(pc.invert(_on_earth(lon, lat)), nameless))
+    if pc.any(no_fix).as_py():
+        columns.assumptions.append("Rows with neither a time nor a possible position are left out.")
+        fixes = fixes.filter(pc.invert(no_fix))
+    return Recognised(fixes, crs, columns.assumptions)
 
 
 class _Columns:
@@ -41,7 +48,9 @@ class _Columns:
 
     def __init__(self, table: pa.Table, options: ReadOptions) -> None:
         self.table, self.options = table, options
-        self.unused = dict(zip(names.distinct(table.column_names), map(_decoded, table.columns), strict=True))
+        self.unused = dict(
+            zip(names.distinct(table.column_names), map(scalars.plain, table.columns), strict=True)
+        )
         self.assumptions: list[str] = []
         # A column that the user named for one part is not up for another.
         self.named: dict[str, str] = {}
@@ -89,6 +98,9 @@ class _Columns:
                 if _in_degrees(y, x)
                 else "Name their coordinate system, as in --crs EPSG:3857.",
             )
+        for name, coordinate in ((lon, x), (lat, y)):
+            if name in self.unused and _repeats(self.unused[name], coordinate):
+                del self.unused[name]
         return (x, y), crs
 
     def vehicle(self) -> pa.ChunkedArray | None:
@@ -144,28 +156,28 @@ def _listed(columns: list[str]) -> str:
     return ", ".join(repr(name[:60]) for name in columns[:40])
 
 
-def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if isinstance(column.type, pa.UuidType):
-        return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.string())
-    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
-
-
 def _is_time_of_day(column: pa.ChunkedArray) -> bool:
     if numbers.is_text(column):
         return bool(pc.any(pc.match_substring_regex(column.drop_null()[:10], r"^\s*\d\d?:\d\d")).as_py())
     return bool(pa.types.is_time(column.type))
 
 
+def _repeats(column: pa.ChunkedArray, coordinate: pa.ChunkedArray) -> bool:
+    return pa.types.is_floating(column.type) and np.allclose(column, coordinate, 0, 1e-7, equal_nan=True)
+
+
 def _mostly_distinct(column: pa.ChunkedArray) -> bool:
     return len(column.unique()) > len(column) / 2
 
 
+def _on_earth(lon: pa.ChunkedArray, lat: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.and_(pc.less_equal(pc.abs(lon), 180), pc.less_equal(pc.abs(lat), 90))
+
+
 def _in_degrees(lon: pa.ChunkedArray, lat: pa.ChunkedArray) -> bool:
     """True of most rows. The odd wild one is the cleaning stage's business."""
-    within = pc.and_(pc.less_equal(pc.abs(lon), 180), pc.less_equal(pc.abs(lat), 90))
-    return bool(pc.mean(within).as_py() is None or pc.mean(within).as_py() >= 0.5)
+    share = pc.mean(_on_earth(lon, lat)).as_py()
+    return bool(share is None or share >= 0.5)
 
 
 def _check_one_vehicle(

@@ -73,7 +73,7 @@ def _parse(rows: str, separator: str, header: list[str]) -> pa.Table:
     first_row = re.search(r"[^\r\n]*\S[^\r\n]*", rows)
     if not first_row:
         return pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
-    while not header[len(columns) - 1] and len(columns) > first_row[0].count(separator) + 1:
+    if not header[-1] and len(next(csv.reader([first_row[0]], delimiter=separator))) == len(header) - 1:
         columns.pop()
     ragged = []
 
@@ -102,9 +102,19 @@ def _parse(rows: str, separator: str, header: list[str]) -> pa.Table:
             f"a row has {row.actual_columns} fields, not {row.expected_columns}: {row.text[:100]!r}",
             f"Mend or remove that row. A value that contains {separator!r} needs double quotes around it.",
         ) from None
+    if '"' in rows:
+        _check_quotes(table, separator)
     unnamed = [column for column, name in zip(columns, header, strict=False) if not name]
     table = table.drop_columns([column for column in unnamed if table[column].null_count == len(table)])
     return _without_empty_rows(table)
+
+
+def _check_quotes(table: pa.Table, separator: str) -> None:
+    """A quote that is left open in the last column swallows the rows after it, and still parses."""
+    whole_row = rf"[\r\n]([^\r\n]*[{separator}]){{{min(table.num_columns - 1, 100)}}}"
+    row = pc.index(pc.match_substring_regex(table.columns[-1], whole_row), True).as_py()
+    if row >= 0:
+        raise RetraceError(f"a quote in data row {row + 1} is never closed", "Close it, or remove it.")
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:

@@ -31,7 +31,7 @@ class Instant:
 
 
 def read(path: Path, options: ReadOptions) -> pa.Table:
-    lines = b"".join(line + b"\r\n" for line in read_bytes(path).splitlines() if line.isascii())
+    lines = b"".join(line.strip() + b"\r\n" for line in read_bytes(path).splitlines() if line.isascii())
     instants: list[Instant] = []
     for _, sentence in NMEAReader(io.BytesIO(lines), quitonerror=ERR_IGNORE):
         if sentence and sentence.msgID in (*FIELDS, "ZDA"):

@@ -54,6 +54,7 @@ class ReadOptions:
     speed_unit: SpeedUnit | None = None
     time_unit: TimeUnit | None = None
     date_order: DateOrder | None = None
+    repeated_hour: RepeatedHour | None = None
     crs: str | None = None
     format: Format | None = None
     columns: str | None = None

@@ -20,7 +20,7 @@ READERS = {
     Format.CSV: (delimited.read, [".csv", ".tsv", ".txt"]),
     Format.PARQUET: (spatial.read_parquet, [".parquet", ".geoparquet", ".pq"]),
     Format.GPX: (gpx.read, [".gpx"]),
-    Format.GEOJSON: (spatial.read_with_gdal, [".geojson", ".json", ".geojsonl"]),
+    Format.GEOJSON: (spatial.read_geojson, [".geojson", ".json", ".geojsonl"]),
     Format.GEOPACKAGE: (spatial.read_with_gdal, [".gpkg"]),
     Format.NMEA: (nmea.read, [".nmea", ".nma", ".txt", ".log"]),
     Format.T_DRIVE: (delimited.read_t_drive, [".txt"]),
@@ -35,6 +35,7 @@ T_DRIVE_ZONE = "Asia/Shanghai"
 class Fixes:
     """What was read. Local times wait for their zone, which may be known only once the roads are."""
 
+    path: Path
     _table: pa.Table
     _is_local: np.ndarray
     crs: str
@@ -78,9 +79,12 @@ def _read(
             parts.append(_read_file(file, options, vehicle))
         except RetraceError as error:
             raise RetraceError(f"{shown / within}: {error}", error.hint) from None
-    if found := [part for part in parts if part]:
-        return _joined(found)
-    raise RetraceError(f"{shown} holds no fixes", None if parts else "See --format for what can be read.")
+    found = [part for part in parts if part]
+    if not found:
+        raise RetraceError(f"{shown} holds no fixes", None if parts else "See --format for what can be read.")
+    if all(part.table["lon"].null_count == len(part.table) for part in found):
+        raise RetraceError(f"{shown} has no position in any row", "There is nothing to restore them from.")
+    return _joined(shown, found)
 
 
 def _read_file(path: Path, options: ReadOptions, default_vehicle: str) -> Recognised | None:
@@ -133,7 +137,7 @@ def _unzip(archive: Path, folder: Path) -> None:
         raise RetraceError(f"{archive} cannot be unpacked: {error}") from None
 
 
-def _joined(parts: list[Recognised]) -> Fixes:
+def _joined(path: Path, parts: list[Recognised]) -> Fixes:
     is_local = np.repeat([not part.table["ts"].type.tz for part in parts], [len(p.table) for p in parts])
     tables = [part.table.set_column(1, "ts", part.table["ts"].cast(times.INSTANT)) for part in parts]
     types: dict[str, set[pa.DataType]] = {}
@@ -151,4 +155,4 @@ def _joined(parts: list[Recognised]) -> Fixes:
         raise RetraceError(f"the files disagree on the type of: {', '.join(sorted(mixed))}") from None
     assumptions = list(dict.fromkeys(line for part in parts for line in part.assumptions))
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
-    return Fixes(table, is_local, parts[0].crs, assumptions)
+    return Fixes(path, table, is_local, parts[0].crs, assumptions)

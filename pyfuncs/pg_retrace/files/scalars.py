@@ -5,6 +5,15 @@ import json
 import pyarrow as pa
 
 
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow has many ways to hold text. This leaves one."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if isinstance(column.type, pa.UuidType):
+        return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.string())
+    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
+
+
 def only(table: pa.Table) -> pa.Table:
     """Lists and records become JSON text, and rarer types their own text."""
     return pa.table(list(map(_scalar, table.columns)), table.column_names)

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,6 +28,19 @@ def read_parquet(path: Path, options: ReadOptions) -> pa.Table:
     column = geo["primary_column"]
     crs = geo["columns"][column].get("crs")
     return _with_geometry(table, column, json.dumps(crs) if isinstance(crs, dict) else crs)
+
+
+def read_geojson(path: Path, options: ReadOptions) -> pa.Table:
+    """GDAL skips a malformed feature without a word, so they are counted."""
+    table = read_with_gdal(path, options)
+    with suppress(ValueError):  # a feature to a line, or laxer than JSON
+        features = json.loads(read_bytes(path), object_hook=lambda members: members.get("features"))
+        if isinstance(features, list) and len(features) > len(table):
+            raise RetraceError(
+                f"only {len(table)} of its {len(features)} features are valid GeoJSON",
+                'Each must have "type": "Feature".',
+            )
+    return table
 
 
 def read_with_gdal(path: Path, options: ReadOptions) -> pa.Table:

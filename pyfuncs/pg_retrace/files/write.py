@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Collection, Iterator
@@ -58,9 +59,9 @@ def write_features(table: pa.Table, path: Path, geometry_type: str, crs: str = p
         # A GeoPackage numbers its rows in `fid`, and would take a column of that name for it.
         table = table.rename_columns(names.distinct(table.column_names, taken=["fid", "geom"]))
         layer = path.stem if path.stem[:1].isalpha() and not path.stem.startswith("gpkg") else "features"
-        _write_with_gdal(table, path, "GPKG", geometry_type, crs, layer=layer)
+        _write_with_gdal(table, path, geometry_type, crs, layer)
     else:
-        _write_with_gdal(table, path, "GeoJSON", geometry_type, crs, layer=path.stem)
+        _write_with_gdal(table, path, geometry_type, crs, path.stem)
 
 
 def write_csv(table: pa.Table, path: Path, header: bool = True) -> None:
@@ -107,6 +108,9 @@ def _write_geoparquet(table: pa.Table, path: Path, geometry_type: str, crs: str)
 
 def _write_gpx(fixes: pa.Table, path: Path) -> None:
     """A track for each vehicle, a segment for each trip. GPX has no place for a row without a position."""
+    import geopandas
+    import pandas
+
     fixes = fixes.filter(pc.and_(pc.is_finite(fixes["lon"]), pc.less_equal(pc.abs(fixes["lat"]), 90)))
     vehicle = fixes["vehicle_id"].cast(pa.string()).fill_null("")
     track = vehicle.combine_chunks().dictionary_encode().indices
@@ -118,36 +122,35 @@ def _write_gpx(fixes: pa.Table, path: Path) -> None:
         "time": fixes["ts"],
         "geometry": points.to_wkb(fixes["lon"], fixes["lat"]),
     }
-    others = fixes.drop_columns(["ts", "lon", "lat"])
-    table = pa.table(
-        [*gpx_columns.values(), *others.columns], names.distinct([*gpx_columns, *others.column_names])
-    )
-    _write_with_gdal(
-        table, path, "GPX", "Point", points.WGS84, layer="track_points", GPX_USE_EXTENSIONS="YES"
-    )
+    others = scalars.only(fixes.drop_columns(["ts", "lon", "lat"]))
+    tags = [re.sub(r"\W+|^(?=\d)", "_", name) for name in others.column_names]
+    table = pa.table([*gpx_columns.values(), *others.columns], names.distinct([*gpx_columns, *tags]))
+    # GDAL's GPX driver takes no Arrow.
+    frame = table.to_pandas(types_mapper={pa.int64(): pandas.Int64Dtype()}.get)
+    frame = geopandas.GeoDataFrame(frame, geometry=geopandas.GeoSeries.from_wkb(frame.pop("geometry")))
+    with _through_gdal(path, "track_points") as draft:
+        frame.to_file(draft, driver="GPX", layer="track_points", GPX_USE_EXTENSIONS="YES")
 
 
-def _write_with_gdal(
-    table: pa.Table, path: Path, driver: str, geometry_type: str, crs: str, **options: str
-) -> None:
+def _write_with_gdal(table: pa.Table, path: Path, geometry_type: str, crs: str, layer: str) -> None:
     import pyogrio
 
-    geometry = table["geometry"]
-    table = scalars.only(table.drop_columns(["geometry"])).append_column("geometry", geometry)
+    table = scalars.only(table.drop_columns(["geometry"])).append_column("geometry", table["geometry"])
+    with _through_gdal(path, layer) as draft:
+        driver = GDAL_DRIVERS[_extension(path)]
+        pyogrio.write_arrow(table, draft, layer, driver, "geometry", geometry_type, crs)
+
+
+@contextmanager
+def _through_gdal(path: Path, layer: str) -> Iterator[Path]:
+    import pyogrio
+
     with _replacing(path) as draft, warnings.catch_warnings(action="ignore"):
         try:
-            pyogrio.write_arrow(
-                table,
-                draft,
-                driver=driver,
-                geometry_name="geometry",
-                geometry_type=geometry_type,
-                crs=crs,
-                **options,
-            )
-            # GDAL does not report a disk that fills up under its text formats.
-            pyogrio.read_info(draft, layer=options["layer"], force_feature_count=True)
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+            yield draft
+            # GDAL does not report a disk that fills up under its text formats, so read it back.
+            pyogrio.read_info(draft, layer=layer, force_feature_count=True)
+        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError) as error:
             raise RetraceError(f"GDAL could not write {path}: {error}") from None
 
 
