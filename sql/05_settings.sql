@@ -1,4 +1,4 @@
--- The clock that the cube is filed by. `configure` (44_upkeep.sql) changes it.
+-- The clock that the cube is filed by. `configure` (46_upkeep.sql) changes it.
 
 -- Empty until configured, so that a dump's row meets no row of the extension's own.
 CREATE TABLE retrace._settings (

@@ -9,9 +9,9 @@ CREATE TABLE retrace._cube_daily (
     distance bigint NOT NULL,  -- metres
     duration bigint NOT NULL,  -- seconds
     squares bigint NOT NULL,  -- seconds times (m/s) squared, for the spread
-    PRIMARY KEY (road_id, date, hour_bin)
+    PRIMARY KEY (date, road_id, hour_bin)
 );
-CREATE INDEX _cube_daily_date ON retrace._cube_daily (date);
+CREATE INDEX _cube_daily_road ON retrace._cube_daily (road_id);
 SELECT pg_extension_config_dump('retrace._cube_daily', '');
 
 -- The same by weekday. Kept by increments too, so that refreshing `tdc` never reads the history.
@@ -75,6 +75,9 @@ CREATE TABLE retrace._fitted (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     model bytea NOT NULL,
     fitted_at timestamptz NOT NULL DEFAULT now(),
+    fixes bigint NOT NULL DEFAULT 0,  -- in all trips at that time
+    changed_fixes bigint NOT NULL DEFAULT 0,  -- since then
+    outdated boolean NOT NULL DEFAULT false,  -- to be fitted again, however little has changed
     handed_back boolean NOT NULL DEFAULT false  -- by a coordinator, which fitted it on all shards
 );
 ALTER TABLE retrace._fitted ALTER model SET STORAGE EXTERNAL;

@@ -15,6 +15,7 @@ from pg_retrace.errors import RetraceError
 COMMANDS = [
     "db",
     "import-roads",
+    "refresh",
 ]
 
 FAILED = 1  # Typer exits with 2 on wrong usage.
