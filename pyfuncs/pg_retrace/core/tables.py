@@ -56,3 +56,16 @@ def run_starts(labels: Array) -> Array:
     changes = np.ones(len(labels) + 1, bool)
     np.not_equal(labels[1:], labels[:-1], out=changes[1:-1])
     return changes.nonzero()[0]
+
+
+def offsets(counts: Array) -> Array:
+    """Where each of these many items starts if they are laid end to end, and then the total."""
+    result = np.zeros(len(counts) + 1, np.int32)
+    np.cumsum(counts, out=result[1:])
+    return result
+
+
+def expand(counts: Array) -> tuple[Array, Array]:
+    """For items laid end to end: the index of each one's count, and its place among those."""
+    owner = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return owner, np.arange(len(owner), dtype=np.int32) - offsets(counts)[owner]

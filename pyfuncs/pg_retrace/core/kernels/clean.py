@@ -155,7 +155,7 @@ class Cleaner:
                 last = i
                 after += 1
             claims_motion = after - k > 2 and claimed > 200
-            stale = claims_motion and varied
+            stale = claims_motion and (varied or (after == self.count and claimed > 5000))
             if after - k > 1 and after < self.count:
                 following = self.sound[after]
                 jump = self.metres(last, following)

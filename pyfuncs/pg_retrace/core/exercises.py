@@ -1,0 +1,63 @@
+"""Makes exercises with known answers, by hiding parts of real trips the way that real logs lose them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.tables import Array, Tracks, expand, offsets, run_starts, take
+
+WINDOW_ROWS = 120
+X = dict(scatter=0.3, every=0.4, added=0.15, dense=1.0)
+
+
+class Exercises(NamedTuple):
+    question: Tracks  # each window of a trip is a trip here
+    answer: Tracks
+    source_trip: Array  # of each window
+
+
+def pose(tracks: Tracks, rows: int, rng: np.random.Generator) -> Exercises:
+    """About that many rows, in windows around moments at which vehicles moved."""
+    known = (~np.isnan(tracks.x)).nonzero()[0]
+    trip = tracks.trip[known]
+    step_s = np.diff(tracks.t[known])
+    step_m = np.hypot(np.diff(tracks.x[known]), np.diff(tracks.y[known]))
+    moving = ((np.diff(trip) == 0) & (step_m > 0.7 * step_s) & (step_s < 200)).nonzero()[0]
+    centre = rng.choice(moving, rows // WINDOW_ROWS + 1) if len(moving) else moving
+    starts = run_starts(trip)
+    run = np.searchsorted(starts, centre, "right")
+    low = np.maximum(centre - WINDOW_ROWS // 2, starts[run - 1])
+    size = np.minimum(centre + WINDOW_ROWS // 2, starts[run]) - low
+    window, nth = expand(size)
+    answer = take(tracks, known[low[window] + nth])._replace(trip=window)
+
+    def each(values: Array) -> Array:
+        return np.asarray(values[window])
+
+    n = len(size)
+    elapsed = answer.t - each(answer.t[offsets(size)[:-1]]) + each(rng.uniform(0, 400, n))
+    pattern = each(rng.random(n))
+    scattered = rng.random(len(window)) < each(rng.uniform(0.08, 0.85, n) ** 1.3)
+    thinned = np.diff(elapsed // each(np.exp(rng.uniform(np.log(25), np.log(170), n))), prepend=-1) == 0
+    outage_s = each(rng.uniform(100, 360, n))
+    out_of_reach = elapsed % (outage_s + 80) < outage_s
+    hidden = np.select([pattern < X["scatter"], pattern < X["scatter"] + X["every"]], [scattered, thinned], out_of_reach)
+    hidden &= (nth > 0) & (nth < each(size) - 1)
+
+    # What is lost: mostly the whole fix, at times only one value, and some queries have no speeds at all.
+    loss = each(rng.random(n))
+    has_speeds = each(np.bincount(window, ~np.isnan(answer.speed), n) > 0)
+    keeps_position = has_speeds & (loss < 0.2) & (pattern < X["scatter"])
+    keeps_speed = has_speeds & (loss > 0.8)
+    lacks = each(rng.random(n))
+    no_position, no_speed = hidden & ~keeps_position, (hidden & ~keeps_speed) | (lacks < 0.05)
+    question = Tracks(
+        window,
+        answer.t,
+        np.where(no_position, np.nan, answer.x),
+        np.where(no_position, np.nan, answer.y),
+        np.where(no_speed, np.nan, answer.speed),
+        np.where(hidden | (lacks < 0.15), np.nan, answer.heading),
+        no_position & no_speed & each(rng.random(n) < X["added"]),
+    )
+    return Exercises(question, answer, trip[centre])

@@ -1,0 +1,147 @@
+"""The road network as flat arrays, which backends can share through one mapped file."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.kernels import sphere
+from pg_retrace.core.kernels.nearby import GRID_M, bucket_of
+from pg_retrace.core.prepare import PLANE_RADIUS_M
+from pg_retrace.core.tables import Array, expand, offsets
+from pg_retrace.errors import LimitError
+
+# What a road of each class is driven at before anything is learned. The first stands for any other class.
+CLASS_KMH = {
+    "unclassified": 30, "motorway": 90, "trunk": 70, "primary": 50, "secondary": 45, "tertiary": 40,
+    "motorway_link": 55, "trunk_link": 45, "primary_link": 40, "secondary_link": 35, "tertiary_link": 35,
+    "residential": 25, "living_street": 12, "service": 15, "track": 12, "busway": 40, "ferry": 15,
+}  # fmt: skip
+CLASSES = list(CLASS_KMH)
+FERRY = CLASSES.index("ferry")
+MAX_TURNS_PER_ROAD = 50
+
+
+class Roads(NamedTuple):
+    """Directed segments in the order of their ids. Their vertices follow one another in `lon` and `lat`."""
+
+    road_id: Array
+    source: Array
+    target: Array
+    kind: Array  # index into CLASSES
+    limit_kmh: Array
+    metres: Array
+    vertices: Array  # how many each road has
+    lon: Array
+    lat: Array
+
+
+class Graph(NamedTuple):
+    origin: Array  # of the plane, as a vector
+    road_id: Array
+    kind: Array
+    metres: Array  # the true length
+    length: Array  # that on the plane, in which all offsets are measured
+    speed: Array  # m/s, from the class and the limit
+    twin: Array  # the same road in the other direction, or -1
+    first_vertex: Array
+    vertex_road: Array
+    vertex_x: Array
+    vertex_y: Array
+    vertex_offset: Array
+    first_turn: Array
+    turn_to: Array
+    turn_cost: Array  # minus the logarithm of the turn's odds
+    detour: Array  # how much longer than it is a road feels to a driver, at least 1
+    first_in_bucket: Array  # a hashed grid of the segments, each named by its first vertex
+    bucket_vertex: Array
+
+
+def build(roads: Roads) -> Graph:
+    points = sphere.vectors(roads.lon, roads.lat)
+    if np.isnan(points).any():
+        raise LimitError("a road has coordinates that are not degrees", "Check the SRID of the roads.", "22023")
+    centre = points.mean(axis=0)
+    origin = points[(points @ centre).argmax()]
+    if ((points - origin) ** 2).sum(axis=1).max() > PLANE_RADIUS_M**2:
+        raise LimitError(
+            f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
+            "Keep each region in a database of its own.",
+        )
+    x, y = sphere.project(points, sphere.planes(origin[None]), np.zeros(len(points), np.int32))
+    first_vertex = offsets(roads.vertices)
+    vertex_road, _ = expand(roads.vertices)
+    step = np.hypot(np.diff(x, prepend=0), np.diff(y, prepend=0))
+    step[first_vertex[:-1]] = 0
+    travelled = step.cumsum()
+    offset = travelled - travelled[first_vertex[vertex_road]]
+    length = offset[first_vertex[1:] - 1]
+    by_class = np.array(list(CLASS_KMH.values()), float)[roads.kind]
+    speed = np.where(roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * roads.limit_kmh), roads.limit_kmh), by_class)
+    first_turn, turn_from, turn_to = _turns(roads)
+    twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
+    entering, leaving = _end_directions(first_vertex, x, y, travelled, length)
+    bend = 1 - np.cos(entering[turn_to] - leaving[turn_from])
+    odds = np.exp(-1.5 * bend) * np.minimum(speed[turn_to] / speed[turn_from], 1.5)
+    odds /= np.bincount(turn_from, odds, len(length))[turn_from]
+    turn_cost = -np.log(odds) + 3.0 * (twin[turn_from] == turn_to)
+    detour = np.sqrt(np.maximum(np.quantile(speed, 0.9) / speed, 1))
+    return Graph(
+        origin.copy(), roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
+        (speed / 3.6).astype(np.float32), twin, first_vertex, vertex_road, x, y, offset,
+        first_turn, turn_to, turn_cost.astype(np.float32), detour.astype(np.float32),
+        *_grid(x, y, vertex_road, twin),
+    )  # fmt: skip
+
+
+def _turns(roads: Roads) -> tuple[Array, Array, Array]:
+    """For each road, the roads that start where it ends, in rising order."""
+    by_source = np.argsort(roads.source, kind="stable").astype(np.int32)
+    low, high = (np.searchsorted(roads.source[by_source], roads.target, side) for side in ("left", "right"))
+    if (high - low).sum() > MAX_TURNS_PER_ROAD * len(low) + 1e6:
+        raise LimitError("thousands of roads meet in one junction", "Check their source and target columns.")
+    turn_from, nth = expand(high - low)
+    return offsets(high - low), turn_from, by_source[low[turn_from] + nth]
+
+
+def _twins(first_vertex: Array, x: Array, y: Array, length: Array, turn_from: Array, turn_to: Array) -> Array:
+    same = (turn_from != turn_to) & (np.abs(length[turn_from] - length[turn_to]) < 1e-3)
+    a, b = turn_from[same], turn_to[same]
+    start, end = first_vertex[a], first_vertex[b + 1] - 1
+    mirrored = np.diff(first_vertex)[a] == np.diff(first_vertex)[b]
+    for k in (0, 1):
+        mirrored &= (x[start + k] == x[end - k]) & (y[start + k] == y[end - k])
+    twin = np.full(len(length), -1, np.int32)
+    twin[a[mirrored]] = b[mirrored]
+    twin[twin[twin] != np.arange(len(twin))] = -1  # a way that is mapped twice has rivals for its twin
+    return twin
+
+
+def _end_directions(first_vertex: Array, x: Array, y: Array, travelled: Array, length: Array) -> tuple[Array, Array]:
+    """The direction of each road's first and last 15 m."""
+    first, last = first_vertex[:-1], first_vertex[1:] - 1
+    reach = np.minimum(15, length / 2)
+    inner, outer = travelled[first] + reach, travelled[last] - reach
+    return (
+        np.arctan2(np.interp(inner, travelled, x) - x[first], np.interp(inner, travelled, y) - y[first]),
+        np.arctan2(x[last] - np.interp(outer, travelled, x), y[last] - np.interp(outer, travelled, y)),
+    )
+
+
+def _grid(x: Array, y: Array, vertex_road: Array, twin: Array) -> tuple[Array, Array]:
+    """Files each segment under the cells that it touches. Of two twins only the first is filed."""
+    road = vertex_road[:-1]
+    segment = ((road == vertex_road[1:]) & ((twin[road] < 0) | (twin[road] > road))).nonzero()[0]
+    dx, dy = x[segment + 1] - x[segment], y[segment + 1] - y[segment]
+    pieces = (np.hypot(dx, dy) / GRID_M).astype(np.int64) + 1
+    owner, nth = expand(pieces)
+    buckets = 1 << len(owner).bit_length()
+    shares = (nth / pieces[owner], (nth + 1) / pieces[owner])
+    entries = [
+        bucket_of(x[segment][owner] + u * dx[owner], y[segment][owner] + v * dy[owner], buckets) << 32
+        | segment[owner]
+        for u in shares
+        for v in shares
+    ]
+    filed = np.sort(np.concatenate(entries))
+    filed = filed[np.diff(filed, prepend=-1) != 0]
+    return offsets(np.bincount(filed >> 32, minlength=buckets)), (filed & 0xFFFFFFFF).astype(np.int32)

@@ -1,0 +1,129 @@
+"""Hierarchical trace-back: the route, then the progress along it, then the fusion with the Kalman smoother."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.clock import Clock
+from pg_retrace.core.kernels import dense, gaps, kalman, pace
+from pg_retrace.core.kernels.fusion import Fusion, Guess
+from pg_retrace.core.kernels.timing import Spots, Timing
+from pg_retrace.core.match import Match, match
+from pg_retrace.core.network import Network, predict
+from pg_retrace.core.tables import Array, Estimate, Tracks
+from pg_retrace.core.traffic import Streets
+
+# A network is heeded as far as it proved itself on gaps of a like length, in logs of a like rate.
+GAP_EDGES_S = np.array([8.0, 25, 80, 200, 400])
+STEP_EDGES_S = np.array([25.0])
+CASES = (len(GAP_EDGES_S) + 1) * (len(STEP_EDGES_S) + 1)
+
+AHEAD, LEFT, PULL, SPEED, RADIUS = range(5)  # the fusion network's outputs
+SPEED_SCALE = 2.0  # m/s
+RADIUS_SCALES = 2.5  # the radius that holds nine in ten, in units of the scale, before any training
+
+
+class Corrections(NamedTuple):
+    timing: Network  # either may be empty
+    fusion: Network
+    heed_timing: Array  # for each case, from 0 to 1
+    heed_position: Array
+    heed_speed: Array
+    heed_radius: Array
+    radius: Array  # for each case, without and with a route: the factor that makes it hold nine in ten
+
+
+UNTRAINED = Corrections([], [], *np.zeros((4, CASES)), np.ones((2, CASES)))
+
+
+class Scene:
+    """All the evidence on some tracks, before any network has had its say."""
+
+    def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
+        self.tracks, self.gaps, self.smoothed = tracks, gaps.survey(tracks), kalman.smooth(tracks)
+        self.found: Match | None = None
+        self.routed = np.zeros(0, np.int32)
+        if streets is None:
+            return
+        found = match(streets.graph, streets.matcher, tracks, on_map)
+        if not len(found.start):
+            return
+        placed = found.part >= 0
+        slot = clock.slots(np.interp(found.start, found.along[placed], tracks.t[placed]))
+        now = streets.reader.speeds(found.pieces.road, slot)
+        self.found = found
+        self.pace = pace.read(streets.traffic.sums, streets.traffic.first_cell, streets.cube.typical, now, found)
+        self.timing = Timing(tracks, self.gaps, self.smoothed, found, self.pace)
+        self.routed = self.timing.routed_rows()
+
+    def cases(self, rows: Array) -> Array:
+        t = self.tracks.t
+        a, b = self.gaps.before[rows], self.gaps.after[rows]
+        a, b = np.where(a < 0, rows, a), np.where(b < 0, rows, b)
+        seconds = t[b] - t[a]
+        is_sparse = seconds > STEP_EDGES_S[0] * (b - a)
+        return np.asarray(GAP_EDGES_S.searchsorted(seconds) * 2 + is_sparse)
+
+    def timing_evidence(self, rows: Array) -> tuple[Array, Array, Array]:
+        features, along, scale = self.timing.describe(rows)
+        return dense.squash(features), along, scale
+
+    def trace(self, corrections: Corrections) -> Spots | None:
+        """Each row's point on the route."""
+        if self.found is None:
+            return None
+        along = np.empty(len(self.routed))
+        for block in _blocks(len(along)):
+            rows = self.routed[block]
+            features, along[block], scale = self.timing_evidence(rows)
+            if corrections.timing:
+                shift = predict(corrections.timing, features)[:, 0]
+                along[block] += corrections.heed_timing[self.cases(rows)] * scale * shift
+        return self.timing.locate(self.routed, along)
+
+    def fusion_evidence(self, spots: Spots | None, rows: Array) -> tuple[Array, Guess]:
+        fusion = Fusion(self.tracks, self.gaps, self.smoothed)
+        if self.found is not None:
+            fusion.use_route(spots, self.found.course, self.pace)
+        features, guess = fusion.describe(rows)
+        return dense.squash(features), guess
+
+
+def estimate(scene: Scene, corrections: Corrections) -> tuple[Estimate, Array]:
+    """The estimate, and for each row its road's index in the graph, or -1."""
+    tracks, spots = scene.tracks, scene.trace(corrections)
+    road = np.full(len(tracks.t), -1, np.int32)
+    if spots is not None and scene.found is not None:
+        road = np.where(spots.node >= 0, scene.found.pieces.road[scene.found.course.piece[spots.node]], road)
+    smoothed = scene.smoothed
+    result = Estimate(
+        smoothed.x.copy(), smoothed.y.copy(), tracks.speed.copy(), np.arctan2(smoothed.vx, smoothed.vy),
+        np.zeros(len(road)),
+    )  # fmt: skip
+    wanted = np.isnan(tracks.x + tracks.speed).nonzero()[0].astype(np.int32)
+    for block in _blocks(len(wanted)):
+        rows = wanted[block]
+        features, guess = scene.fusion_evidence(spots, rows)
+        out = predict(corrections.fusion, features) if corrections.fusion else np.zeros((len(rows), 5))
+        for column, values in zip(result, correct(guess, out, corrections, scene.cases(rows), road[rows] >= 0), strict=True):
+            column[rows] = values
+    return result, road
+
+
+def correct(guess: Guess, out: Array, corrections: Corrections, case: Array, routed: Array) -> Estimate:
+    stride = corrections.heed_position[case] * guess.scale
+    ahead = stride * (out[:, AHEAD] + out[:, PULL] * guess.pull_ahead)
+    left = stride * (out[:, LEFT] + out[:, PULL] * guess.pull_left)
+    radius = RADIUS_SCALES * guess.scale * np.exp(corrections.heed_radius[case] * np.minimum(out[:, RADIUS], 5))
+    return Estimate(
+        guess.x + ahead * guess.east - left * guess.north,
+        guess.y + ahead * guess.north + left * guess.east,
+        np.maximum(guess.speed + corrections.heed_speed[case] * SPEED_SCALE * out[:, SPEED], 0),
+        np.arctan2(guess.east, guess.north),
+        radius * corrections.radius[routed.view(np.uint8), case],
+    )
+
+
+def _blocks(rows: int, size: int = 8192) -> list[slice]:
+    """Features take far more room than rows, so they are made a block at a time."""
+    return [slice(start, start + size) for start in range(0, rows, size)]

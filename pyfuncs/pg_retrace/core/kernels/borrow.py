@@ -1,0 +1,93 @@
+# cython: infer_types=True
+"""Reads the cube: a thin cell borrows from other days, nearby hours and neighbouring roads."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import exp
+from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, FloatRows, Floats, Index, Ints
+
+from pg_retrace.core.tables import Array
+
+Q = cython.declare(cython.double[8])
+def tune(i: Index, v: float) -> None:
+    Q[i] = v
+for _i, _v in enumerate([2.0, 0.5, 0.25, 0.12, 0.3, 0.5]):
+    Q[_i] = _v
+
+
+@cython.final
+@cython.cclass
+class Reader:
+    kind: Bytes
+    typical: Floats
+    road_level: Bytes
+    rhythm: FloatRows
+    first_cell: Ints
+    slot: Ints
+    passes: Floats
+    residual: Floats
+    first_neighbour: Ints
+    neighbour: Ints
+    bins: cython.int
+    kinship: Doubles  # of two cells of a road, by the number of slots between them
+    level: cython.int
+    count: float
+
+    def __init__(self, graph: Any, cube: Any) -> None:
+        self.kind, self.typical, self.road_level, self.rhythm = graph.kind, cube.typical, cube.level, cube.rhythm
+        self.first_cell, self.slot, self.passes = cube.first_cell, cube.slot, cube.passes
+        self.residual, self.first_neighbour, self.neighbour = cube.residual, cube.first_neighbour, cube.neighbour
+        self.bins = self.rhythm.shape[1] // 7
+        hours = np.arange(7 * self.bins) * (24 / self.bins)
+        by_clock, by_week = np.minimum(hours % 24, -hours % 24), np.minimum(hours, 168 - hours)
+        self.kinship = Q[2] * np.exp(-by_clock / 1.5) * (by_clock < 4) + Q[3] * np.exp(-by_week / 1.5) * (by_week < 4)
+
+    @cython.cfunc
+    def log_speed(self, road: Index, slot: Index) -> float:
+        """Also sets `level` and `count`."""
+        total, weights = 0.0, Q[0]
+        self.level, self.count = self.road_level[road], 0
+        for c in range(self.first_cell[road], self.first_cell[road + 1]):
+            apart: Index = self.slot[c] - slot
+            weight = self.kinship[max(apart, -apart)]
+            if weight == 0:
+                continue
+            if apart == 0:
+                self.level, self.count = 0, self.passes[c]
+                weight = self.passes[c]
+            else:
+                if apart % self.bins == 0:
+                    self.level = min(self.level, 1)
+                weight *= self.passes[c] / (1 + Q[4] * self.passes[c])
+            total += weight * self.residual[c]
+            weights += weight
+        for k in range(self.first_neighbour[road], self.first_neighbour[road + 1]):
+            low, end = self.first_cell[self.neighbour[k]], self.first_cell[self.neighbour[k] + 1]
+            high = end
+            while low < high:
+                middle = (low + high) // 2
+                if self.slot[middle] < slot:
+                    low = middle + 1
+                else:
+                    high = middle
+            if low < end and self.slot[low] == slot:
+                weight = Q[1] * self.passes[low] / (1 + Q[5] * self.passes[low])
+                total += weight * self.residual[low]
+                weights += weight
+        return self.typical[road] + self.rhythm[self.kind[road], slot] + total / weights
+
+    def cell(self, road: Index, slot: Index) -> tuple[float, float, int]:
+        """The speed in m/s, the passes in the cell itself, and the index of its level."""
+        if not (0 <= road < self.typical.shape[0] and 0 <= slot < self.rhythm.shape[1]):
+            raise IndexError("no such cell")
+        speed = exp(self.log_speed(road, slot))
+        return speed, self.count, self.level
+
+    def speeds(self, road: Ints, slot: Ints) -> Array:
+        result = np.empty(road.shape[0])
+        out: Doubles = result
+        for i in range(road.shape[0]):
+            out[i] = exp(self.log_speed(road[i], slot[i]))
+        return result

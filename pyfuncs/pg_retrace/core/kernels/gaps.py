@@ -1,0 +1,64 @@
+# cython: infer_types=True
+"""For every row, the known values on either side of it."""
+
+from typing import NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import isnan
+from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints
+
+from pg_retrace.core.tables import Array, Tracks
+
+
+class Gaps(NamedTuple):
+    """The first six are the nearest other rows of the trip, or -1."""
+
+    before: Array  # with a position
+    after: Array
+    speed_before: Array  # with a speed
+    speed_after: Array
+    previous: Array  # that the device itself reported
+    following: Array
+    rank: Array  # a count of the reported rows
+    speed: Array  # interpolated between reported speeds; NaN in a trip without any
+    odometer: Array  # the integral of that speed, by the trapezoid rule
+
+
+def survey(tracks: Tracks) -> Gaps:
+    trip: Ints = tracks.trip
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    reported: Doubles = tracks.speed
+    added: Bytes = tracks.added.view(np.uint8)
+    n: Index = t.shape[0]
+    gaps = Gaps(*np.empty((7, n), np.int32), *np.zeros((2, n)))
+    near: cython.int[:, ::1] = gaps.before.base
+    speed: Doubles = gaps.speed
+    odometer: Doubles = gaps.odometer
+    for side in range(2):
+        with_position = with_speed = supplied = last = -1
+        for k in range(n):
+            i = n - 1 - k if side else k
+            if last < 0 or trip[i] != trip[last]:
+                with_position = with_speed = supplied = -1
+            near[side, i], near[2 + side, i], near[4 + side, i] = with_position, with_speed, supplied
+            if not isnan(x[i]):
+                with_position = i
+            if not isnan(reported[i]):
+                with_speed = i
+            if not added[i]:
+                supplied = i
+            last = i
+    rank = 0
+    for i in range(n):
+        rank += not added[i]
+        near[6, i], speed[i] = rank, reported[i]
+        a, b = near[2, i], near[3, i]
+        if isnan(speed[i]) and a >= 0 and b >= 0:
+            speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / (t[b] - t[a])
+        elif isnan(speed[i]) and max(a, b) >= 0:
+            speed[i] = reported[max(a, b)]
+        if i > 0 and trip[i] == trip[i - 1] and not isnan(speed[i]):
+            odometer[i] = odometer[i - 1] + (speed[i] + speed[i - 1]) / 2 * (t[i] - t[i - 1])
+    return gaps

@@ -1,0 +1,147 @@
+# cython: infer_types=True
+"""The pace profile: how each cell of a road is driven. Sums it up from trips, and reads it along a course."""
+
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import exp, isnan, sqrt
+from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, FloatRows, Floats, Index, Ints
+
+from pg_retrace.core.tables import Array, Tracks
+
+# The sums kept for a cell. Paces are in s/m, and each sum is over the metres driven or over the fixes.
+SUMS = 9
+METRES = cython.declare(Index, 0)
+PACE = cython.declare(Index, 1)
+PACE_SQUARED = cython.declare(Index, 2)
+SPEED = cython.declare(Index, 3)
+FIXES = cython.declare(Index, 4)
+EAST = cython.declare(Index, 5)  # from the centre line to the fix
+NORTH = cython.declare(Index, 6)
+REPORTS = cython.declare(Index, 7)
+REPORTED = cython.declare(Index, 8)
+
+R = cython.declare(cython.double[8])
+def tune(i: Index, v: float) -> None:
+    R[i] = v
+for _i, _v in enumerate([8, 12, 15, 2, 5]):
+    R[_i] = _v
+
+
+class Pace(NamedTuple):
+    """For each node of a course. The first four are running totals from its start."""
+
+    mean: Array  # seconds that the way takes on average,
+    free: Array  # and without waiting
+    spread: Array  # the variance of that time
+    passes: Array  # how often each metre was driven before
+    east: Array  # where vehicles drive, from the centre line
+    north: Array
+    speed: Array  # what devices report there
+
+
+@cython.cfunc
+def spread_over(
+    along: cython.p_double, nodes: Index, v: Index, low: float, high: float, amount: float, into: cython.p_double
+) -> cython.int:
+    """Shares an amount among the stretches between two places. Node v is near the first."""
+    while v > 0 and along[v] > low:
+        v -= 1
+    density = amount / (high - low)
+    while v + 1 < nodes and along[v] < high:
+        into[v] += density * max(min(along[v + 1], high) - max(along[v], low), 0.0)
+        v += 1
+    return 0
+
+
+def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
+    """Adds matched trips to the sums. `node_cell` is the row of the sums for each node of their course."""
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    reported: Doubles = tracks.speed
+    along: Doubles = found.along
+    node: Ints = found.node
+    part: Ints = found.part
+    parked: Bytes = found.parked.view(np.uint8)
+    node_along: Doubles = found.course.along
+    node_x: Doubles = found.course.x
+    node_y: Doubles = found.course.y
+    nodes: Index = node_along.shape[0]
+    if nodes == 0:
+        return
+    totals: cython.double[:, ::1] = np.zeros((3, nodes))
+    line = cython.address(node_along[0])
+    seconds, metres, speeds = cython.address(totals[0, 0]), cython.address(totals[1, 0]), cython.address(totals[2, 0])
+    a: Index = -1
+    for b in range(t.shape[0]):
+        if part[b] < 0:
+            continue
+        v = node[b]
+        if not parked[b]:
+            cell = node_cell[v]
+            share = (along[b] - node_along[v]) / (node_along[v + 1] - node_along[v] + 1e-9)
+            moved = 1.0 if a < 0 else min(0.1 + (along[b] - along[a]) / 10, 1.0)  # a wait is one opinion
+            sums[cell, FIXES] += moved
+            sums[cell, EAST] += moved * (x[b] - node_x[v] - share * (node_x[v + 1] - node_x[v]))
+            sums[cell, NORTH] += moved * (y[b] - node_y[v] - share * (node_y[v + 1] - node_y[v]))
+            if not isnan(reported[b]):
+                sums[cell, REPORTS] += 1
+                sums[cell, REPORTED] += reported[b]
+        if a >= 0 and part[a] == part[b] and t[b] - t[a] <= 150 and not (parked[a] and parked[b]):
+            dt, driven = t[b] - t[a], along[b] - along[a]
+            # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
+            even = min(dt, R[0])
+            pad = max(R[4] - driven / 2, 0.0)
+            spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
+            if dt > even:
+                spread_over(line, nodes, node[a], along[a] - R[1], along[a] + R[1], (dt - even) / 2, seconds)
+                spread_over(line, nodes, v, along[b] - R[1], along[b] + R[1], (dt - even) / 2, seconds)
+            if driven > 1e-3:
+                spread_over(line, nodes, node[a], along[a], along[b], driven, metres)
+                spread_over(line, nodes, node[a], along[a], along[b], driven * driven / dt, speeds)
+        a = b
+    for v in range(nodes):
+        if metres[v] > 0.5:
+            cell = node_cell[v]
+            sums[cell, METRES] += metres[v]
+            sums[cell, PACE] += seconds[v]
+            sums[cell, PACE_SQUARED] += min(seconds[v], 40.0) ** 2 / max(metres[v], 5.0)
+            sums[cell, SPEED] += speeds[v]
+
+
+def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
+    """`typical` is each road's usual log speed, and `now` each piece's speed at its time; both from the cube."""
+    road: Ints = found.pieces.road
+    along: Doubles = found.course.along
+    piece: Ints = found.course.piece
+    cell: Ints = found.course.cell
+    nodes: Index = along.shape[0]
+    result = np.zeros((7, nodes))
+    out: cython.double[:, ::1] = result
+    nothing: Floats = np.zeros(SUMS, np.float32)
+    usual: float = 1
+    slowed: float = 1
+    for v in range(nodes):
+        p = piece[v]
+        if v == 0 or p != piece[v - 1]:
+            usual = exp(typical[road[p]])
+            slowed = usual / now[p]
+        seen: cython.p_float = cython.address(nothing[0])
+        if first_cell[road[p]] >= 0:
+            seen = cython.address(sums[first_cell[road[p]] + cell[v], 0])
+        # The road's speed stands in as a pass and a half more.
+        per_metre = 1 / (seen[METRES] + R[2])
+        mean = (seen[PACE] + R[2] / usual) * per_metre
+        free = min(1 / ((seen[SPEED] + R[2] * 1.15 * usual) * per_metre), 0.98 * mean)
+        variance = max((seen[PACE_SQUARED] + R[2] * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean)
+        if v + 1 < nodes:
+            metres = along[v + 1] - along[v]
+            out[0, v + 1] = out[0, v] + metres * mean * slowed
+            out[1, v + 1] = out[1, v] + metres * free * slowed
+            out[2, v + 1] = out[2, v] + metres * variance
+            out[3, v + 1] = out[3, v] + metres * sqrt(seen[METRES] / 10)
+        out[4, v], out[5, v] = seen[EAST] / (seen[FIXES] + R[3]), seen[NORTH] / (seen[FIXES] + R[3])
+        out[6, v] = (seen[REPORTED] + 3 / mean) / (seen[REPORTS] + 3) / slowed
+    return Pace(*result)

@@ -1,0 +1,75 @@
+# cython: infer_types=True
+"""Finds where vehicles stood, and picks the fixes that are worth matching."""
+
+from typing import NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints
+
+from pg_retrace.core.tables import Array, Tracks
+
+STAY_RADIUS_M = cython.declare(cython.double, 45)
+PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
+KEY_SPACING_M = cython.declare(cython.double, 40)
+LONG_STEP_S = cython.declare(cython.double, 20)
+
+
+class Keys(NamedTuple):
+    """Fixes far enough apart for their movement to outweigh their noise. A stay is one key, at its centre."""
+
+    row: Array
+    x: Array
+    y: Array
+
+
+def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
+    """The keys among the rows with a position, and for every row whether the vehicle was parked."""
+    trip: Ints = tracks.trip
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    known: cython.longlong[::1] = known_rows
+    n: Index = known.shape[0]
+    keys = Keys(np.empty(n, np.int32), np.empty(n), np.empty(n))
+    key_row: Ints = keys.row
+    key_x: Doubles = keys.x
+    key_y: Doubles = keys.y
+    parked_rows = np.zeros(t.shape[0], np.uint8)
+    parked: Bytes = parked_rows
+    count: Index = 0
+    k: Index = 0
+    scanned: Index = 0
+    while k < n:
+        i: Index = known[k]
+        cx, cy, last, members, strays = x[i], y[i], k, 1, 0
+        if k >= scanned:
+            for m in range(k + 1, n):
+                j = known[m]
+                if trip[j] != trip[i] or strays > 2:
+                    break
+                if (x[j] - cx) ** 2 + (y[j] - cy) ** 2 < STAY_RADIUS_M**2:
+                    members += 1
+                    cx, cy, last, strays = cx + (x[j] - cx) / members, cy + (y[j] - cy) / members, m, 0
+                elif t[j] - t[known[m - 1]] > 5:  # only a dense log can tell a stray fix from a departure
+                    break
+                else:
+                    strays += 1
+            scanned = k + (last - k) // 4  # keeps the scans linear in a log of many fixes a second
+        seconds = t[known[last]] - t[i]
+        if seconds >= PARKED_S or (seconds >= 45 and members >= 30):
+            if seconds >= PARKED_S:
+                parked[i : known[last] + 1] = True
+            key_row[count], key_x[count], key_y[count] = i, cx, cy
+            count += 1
+            k = last + 1
+            continue
+        is_end = k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
+        spacing = KEY_SPACING_M
+        if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
+            spacing = 10
+        if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
+            key_row[count], key_x[count], key_y[count] = i, x[i], y[i]
+            count += 1
+        k += 1
+    return Keys(keys.row[:count], keys.x[:count], keys.y[:count]), parked_rows.view(bool)

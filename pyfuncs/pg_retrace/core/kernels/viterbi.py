@@ -1,0 +1,340 @@
+# cython: infer_types=True
+"""The hidden Markov map matcher. Costs are minus log odds.
+
+Each key fix has a layer of states: a spot on each nearby road, and one for being off the roads. One
+A* search from all of a layer's states at once finds the best way into each state of the next. A break, at
+a fixed price, joins any two states, so a fault in the map never forces a detour.
+"""
+
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt
+from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Floats, Index, Ints
+from cython.cimports.pg_retrace.core.kernels.interrupt import check
+from cython.cimports.pg_retrace.core.kernels.nearby import Finder
+
+from pg_retrace.core.tables import Array, Tracks
+
+P = cython.declare(cython.double[24])
+def tune(i: Index, v: float) -> None:
+    P[i] = v
+for _i, _v in enumerate([80, 400, 2.5, 5.5, 6, 14, 8, 0.12, 0.7, 7, 4, 1.5, 1.0, 6, 0.1, 0.006]):
+    P[_i] = _v
+
+# How a state is reached from its parent.
+BREAK = cython.declare(cython.int, -1)
+ALONG = cython.declare(cython.int, -2)
+U_TURN = cython.declare(cython.int, -3)
+
+State = cython.struct(
+    road=cython.int,  # -1 off the roads
+    parent=cython.int,
+    via=cython.int,  # one of the above, or else where the roads in between are listed in `paths`
+    offset=cython.float,
+    cost=cython.double,
+)
+Label = cython.struct(  # the best way found to the start of a road
+    search=cython.int, parent=cython.int, source=cython.int, metres=cython.float, cost=cython.float,
+    target=cython.int,
+)  # fmt: skip
+Entry = cython.struct(priority=cython.float, cost=cython.float, road=cython.int)
+
+
+class Pieces(NamedTuple):
+    """The stretches of road that were driven, in order. Those of one part join up."""
+
+    road: Array
+    enter: Array  # offsets along the road
+    leave: Array
+    part: Array
+
+
+def doubled(rows: Array) -> Array:
+    return np.concatenate([rows, np.zeros_like(rows)])
+
+
+@cython.final
+@cython.cclass
+class Matcher:
+    finder = cython.declare(Finder, visibility="readonly")
+    length: Doubles
+    vertex_x: Doubles
+    vertex_y: Doubles
+    twin: Ints
+    first_vertex: Ints
+    first_turn: Ints
+    turn_to: Ints
+    turn_cost: Floats
+    detour: Floats
+    labels: Label[::1]
+    search: cython.int
+    heap: Entry[::1]
+    heap_size: Index
+    states: State[::1]
+    state_count: Index
+    paths: Ints
+    path_size: Index
+    layer: State[17]
+    emission: cython.double[17]
+    goal_x: float
+    goal_y: float
+    goal_radius: float
+    per_metre: float
+    pieces: cython.double[:, ::1]
+    piece_count: Index
+    parts: Index
+
+    def __init__(self, graph: Any, turn_cost: Array, detour: Array) -> None:
+        self.finder = Finder(graph)
+        self.length, self.twin, self.first_vertex = graph.length, graph.twin, graph.first_vertex
+        self.vertex_x, self.vertex_y = graph.vertex_x, graph.vertex_y
+        self.first_turn, self.turn_to = graph.first_turn, graph.turn_to
+        self.turn_cost, self.detour = turn_cost, detour
+        self.labels = np.zeros(len(detour), np.dtype("i4,i4,i4,f4,f4,i4", align=True))
+        self.heap = np.zeros(256, np.dtype("f4,f4,i4", align=True))
+        self.states = np.zeros(256, np.dtype("i4,i4,i4,f4,f8", align=True))
+        self.paths = np.zeros(256, np.int32)
+
+    @cython.cfunc
+    def push(self, entry: Entry) -> cython.int:
+        if self.heap_size == self.heap.shape[0]:
+            self.heap = doubled(self.heap.base)
+        at = self.heap_size
+        self.heap_size += 1
+        while at > 0 and self.heap[(at - 1) >> 1].priority > entry.priority:
+            self.heap[at] = self.heap[(at - 1) >> 1]
+            at = (at - 1) >> 1
+        self.heap[at] = entry
+        return 0
+
+    @cython.cfunc
+    def drop_top(self) -> cython.int:
+        self.heap_size -= 1
+        last = self.heap[self.heap_size]
+        at: Index = 0
+        while 2 * at + 1 < self.heap_size:
+            child: Index = 2 * at + 1
+            child += cython.cast(Index, self.heap[child + 1].priority < self.heap[child].priority)
+            if self.heap[child].priority >= last.priority:
+                break
+            self.heap[at] = self.heap[child]
+            at = child
+        self.heap[at] = last
+        return 0
+
+    @cython.cfunc
+    def leave(
+        self, road: Index, offset: float, cost: float, metres: float, parent: Index, source: Index, bound: float
+    ) -> cython.int:
+        """Drives to the end of a road, and offers each road that follows."""
+        rest = self.length[road] - offset
+        cost += rest * self.detour[road] * self.per_metre
+        end = self.first_vertex[road + 1] - 1
+        away = sqrt((self.vertex_x[end] - self.goal_x) ** 2 + (self.vertex_y[end] - self.goal_y) ** 2)
+        to_go = max(away - self.goal_radius, 0.0) * self.per_metre * P[12]
+        for turn in range(self.first_turn[road], self.first_turn[road + 1]):
+            total: cython.float = cost + P[8] * self.turn_cost[turn]
+            label = cython.address(self.labels[self.turn_to[turn]])
+            if total + to_go < bound and (label.search != self.search or total < label.cost):
+                label.search, label.cost, label.metres = self.search, total, metres + rest
+                label.parent, label.source = parent, source
+                self.push(Entry(total + to_go, total, self.turn_to[turn]))
+        return 0
+
+    @cython.cfunc
+    def offer(self, k: Index, cost: float, parent: Index, via: Index) -> float:
+        if cost + self.emission[k] < self.layer[k].cost:
+            self.layer[k].cost, self.layer[k].parent, self.layer[k].via = cost + self.emission[k], parent, via
+        return self.layer[k].cost
+
+    @cython.cfunc
+    def connect(self, first: Index, count: Index, straight: float, seconds: float) -> cython.int:
+        """Finds the best way into each of `layer[:count + 1]` from the states since `first`.
+
+        Every cost here leaves out that of driving the straight line, which all ways share.
+        """
+        self.per_metre = 1 / (P[6] + P[7] * straight + P[14] * seconds)
+        shared, longest = straight * self.per_metre, 50 * seconds + 100
+        beam = P[9] if seconds < 30 else P[10]
+        far = straight * P[15]  # a long way on the roads passes junctions, whose odds must not favour a break
+        best = 1e30
+        for s in range(first, self.state_count):
+            old = self.states[s]
+            self.offer(count, old.cost + far + (P[4] if old.road >= 0 else 0), s, BREAK)
+            for k in range(count):
+                new = cython.address(self.layer[k])
+                cost = self.offer(k, old.cost + far + (P[5] if old.road >= 0 else P[4]), s, BREAK)
+                if old.road == new.road:
+                    metres = new.offset - old.offset
+                    if -50 < metres < longest:
+                        cost = fabs(metres - straight) + max(metres, 0.0) * (self.detour[new.road] - 1)
+                        cost = self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
+                elif old.road >= 0 and self.twin[old.road] == new.road:
+                    metres = fabs(self.length[new.road] - new.offset - old.offset)
+                    cost = self.offer(k, old.cost + P[13] + fabs(metres - straight) * self.per_metre, s, U_TURN)
+                best = min(best, cost)
+        if count == 0:
+            return 0
+        if self.search == 2_000_000_000:
+            self.labels.base[:] = 0
+            self.search = 0
+        self.search += 1
+        self.heap_size = 0
+        nearest, waiting = 1e30, count
+        for k in range(count):
+            self.labels[self.layer[k].road].target = k
+            nearest = min(nearest, self.emission[k])
+        for s in range(first, self.state_count):
+            old = self.states[s]
+            if old.road >= 0:
+                self.leave(old.road, old.offset, old.cost - shared, 0, -1, s, best + beam - nearest)
+        while self.heap_size and waiting and self.heap[0].priority < best + beam - nearest:
+            top = self.heap[0]
+            self.drop_top()
+            label = self.labels[top.road]
+            if top.cost > label.cost or label.metres > longest:
+                continue
+            k = label.target
+            if k < count and self.layer[k].road == top.road:
+                waiting -= 1
+                offset: float = self.layer[k].offset
+                short = max(straight - label.metres - offset, 0.0)
+                cost = label.cost + (offset * self.detour[top.road] + 2 * short) * self.per_metre
+                if label.metres + offset < longest and cost + self.emission[k] < self.layer[k].cost:
+                    best = min(best, self.offer(k, cost, label.source, self.path_size))
+                    self.record_path(label.parent)
+            self.leave(top.road, 0, label.cost, label.metres, top.road, label.source, best + beam - nearest)
+        return 0
+
+    @cython.cfunc
+    def record_path(self, road: Index) -> cython.int:
+        """Lists the roads of a search from this one back to its start, and then -1."""
+        while True:
+            if self.path_size == self.paths.shape[0]:
+                self.paths = doubled(self.paths.base)
+            self.paths[self.path_size] = road
+            self.path_size += 1
+            if road < 0:
+                return 0
+            road = self.labels[road].parent
+
+    @cython.cfunc
+    def open_layer(self, x: float, y: float, heading: float) -> Index:
+        count: Index = self.finder.find(x, y, P[0], 6)
+        self.goal_x, self.goal_y, self.goal_radius = x, y, 0
+        east, north = (0.0, 0.0) if isnan(heading) else (sin(heading), cos(heading))
+        for k in range(count):
+            spot = self.finder.spots[k]
+            self.layer[k] = State(spot.road, -1, BREAK, spot.offset, 1e30)
+            self.emission[k] = P[2] * log(1 + spot.distance**2 / P[1])
+            if not isnan(heading):
+                self.emission[k] += P[11] * (1 - east * spot.east - north * spot.north)
+            self.goal_radius = max(self.goal_radius, spot.distance)
+        self.layer[count], self.emission[count] = State(-1, -1, BREAK, 0, 1e30), P[3]
+        return count
+
+    @cython.cfunc
+    def close_layer(self, count: Index) -> Index:
+        """Stores the states that still have a chance, and returns the best."""
+        if self.state_count + count >= self.states.shape[0]:
+            self.states = doubled(self.states.base)
+        lowest, best = 1e31, 0
+        for k in range(count + 1):
+            lowest = min(lowest, self.layer[k].cost)
+        for k in range(count + 1):
+            state = self.layer[k]
+            state.cost -= lowest
+            if state.cost < P[5]:
+                if state.via == ALONG:  # noise may put a fix behind the last one, but the vehicle stays
+                    state.offset = max(state.offset, self.states[state.parent].offset)
+                if state.cost == 0:
+                    best = self.state_count
+                self.states[self.state_count] = state
+                self.state_count += 1
+        return best
+
+    @cython.cfunc
+    def add_piece(self, road: Index, enter: float, leave: float) -> cython.int:
+        if self.piece_count == self.pieces.shape[0]:
+            self.pieces = doubled(self.pieces.base)
+        n = self.piece_count
+        self.pieces[n, 0], self.pieces[n, 1], self.pieces[n, 2] = road, enter, leave
+        self.pieces[n, 3] = self.parts
+        self.piece_count += 1
+        return 0
+
+    @cython.cfunc
+    def follow(self, s: Index) -> cython.int:
+        """Extends the pieces to the next state of the best chain."""
+        state = self.states[s]
+        last = self.piece_count - 1
+        offset = min(state.offset, self.length[state.road])
+        if state.via == BREAK:
+            self.parts += 1
+            return self.add_piece(state.road, offset, offset)
+        if state.via == ALONG:
+            self.pieces[last, 2] = max(self.pieces[last, 2], offset)
+            return 0
+        if state.via == U_TURN:
+            self.pieces[last, 2] = max(self.pieces[last, 2], self.length[state.road] - offset)
+            return self.add_piece(state.road, min(self.length[state.road] - self.pieces[last, 2], offset), offset)
+        self.pieces[last, 2] = self.length[self.states[state.parent].road]
+        end = state.via
+        while self.paths[end] >= 0:
+            end += 1
+        for at in range(end - 1, state.via - 1, -1):
+            self.add_piece(self.paths[at], 0, self.length[self.paths[at]])
+        return self.add_piece(state.road, 0, offset)
+
+    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Array, Array, Array]:
+        """The pieces, and for each key: its piece (-1 off the roads), its offset along that road, and its
+        distance from the nearest road (NaN if none is near)."""
+        row: Ints = keys.row
+        x: Doubles = keys.x
+        y: Doubles = keys.y
+        trip: Ints = tracks.trip
+        t: Doubles = tracks.t
+        speed: Doubles = tracks.speed
+        heading: Doubles = tracks.heading
+        n: Index = row.shape[0]
+        key_pieces, key_offsets, distances = np.empty(n, np.int32), np.zeros(n), np.empty(n)
+        distance: Doubles = distances
+        piece: Ints = key_pieces
+        offset: Doubles = key_offsets
+        self.pieces, self.piece_count, self.parts = np.empty((n + 16, 4)), 0, -1
+        first: Index = 0
+        while first < n:
+            self.state_count = self.path_size = 0
+            previous: Index = 0
+            best: Index = 0
+            end = first
+            while end < n and trip[row[end]] == trip[row[first]]:
+                check()
+                i = row[end]
+                count = self.open_layer(x[end], y[end], NAN if speed[i] < 1.5 else heading[i])
+                distance[end] = self.finder.spots[0].distance if count else NAN
+                if end == first:
+                    for k in range(count + 1):
+                        self.offer(k, P[4] / 2 * (k == count), -1, BREAK)
+                else:
+                    straight = sqrt((x[end] - x[end - 1]) ** 2 + (y[end] - y[end - 1]) ** 2)
+                    self.connect(previous, count, straight, t[i] - t[row[end - 1]])
+                previous = self.state_count
+                best = self.close_layer(count)
+                end += 1
+            for k in range(end - 1, first - 1, -1):
+                piece[k], best = best, self.states[best].parent
+            for k in range(first, end):
+                state = self.states[piece[k]]
+                # A key that joins neither neighbour says nothing about the road that it lies beside.
+                alone = state.via == BREAK and end - first > 1
+                if state.road < 0 or (alone and (k + 1 == end or self.states[piece[k + 1]].via == BREAK)):
+                    piece[k] = -1
+                else:
+                    self.follow(piece[k])
+                    piece[k], offset[k] = self.piece_count - 1, self.pieces[self.piece_count - 1, 2]
+            first = end
+        road, enter, leave, part = self.pieces.base[: self.piece_count].T.copy()
+        return Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32)), key_pieces, key_offsets, distances

@@ -1,0 +1,156 @@
+"""Trains the two networks on exercises, and finds out on others how far each can be heeded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core import htb, network
+from pg_retrace.core.htb import AHEAD, CASES, LEFT, PULL, RADIUS, SPEED, SPEED_SCALE, UNTRAINED, Corrections, Scene
+from pg_retrace.core.kernels import kalman
+from pg_retrace.core.kernels.fusion import Guess
+from pg_retrace.core.tables import Array, Tracks, concatenate, take
+
+L = dict(per_gap=6, tw=(96, 48, 1), fw=(96, 48, 5), rate=4e-3, decay=0.05, power=0.25, sw=0.3)
+MIN_EXAMPLES = 2000
+MIN_PROOF = 150  # examples of one case
+HEEDS = np.array([0, 0.5, 0.8, 1])
+
+
+class Lesson(NamedTuple):
+    scene: Scene
+    answer: Tracks
+    is_test: Array  # for each row: kept from training
+
+
+class TimingExamples(NamedTuple):
+    features: Array
+    shift: Array  # to the true place, in units of the scale
+    aside: Array  # what no shift can mend
+    weight: Array
+    case: Array
+    is_test: Array
+
+
+class FusionExamples(NamedTuple):
+    features: Array
+    ahead: Array  # to the true position, in units of the scale
+    left: Array
+    pull_ahead: Array
+    pull_left: Array
+    faster: Array
+    weight: Array  # of the position
+    speed_weight: Array
+    case: Array
+    routed: Array
+    is_test: Array
+
+
+def learn(lessons: list[Lesson], steps: int) -> Corrections:
+    rng = np.random.default_rng(0)
+    corrections = UNTRAINED
+    timing = [_timing_examples(lesson, rng) for lesson in lessons if len(lesson.scene.routed)]
+    if sum(len(examples.case) for examples in timing) >= MIN_EXAMPLES:
+        corrections = _learn_timing(concatenate(timing), steps)
+    del timing
+    fusion = [_fusion_examples(lesson, corrections, rng) for lesson in lessons]
+    if sum(len(examples.case) for examples in fusion) >= MIN_EXAMPLES:
+        corrections = _learn_fusion(concatenate(fusion), corrections, steps)
+    return corrections
+
+
+def _thin(scene: Scene, rows: Array, rng: np.random.Generator) -> Array:
+    """The rows of one gap say much the same, so a few of each will do."""
+    in_gap = scene.gaps.after[rows] - scene.gaps.before[rows]
+    return np.asarray(rows[rng.random(len(rows)) * in_gap < L["per_gap"] + in_gap / 10])
+
+
+def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples:
+    scene, rows = lesson.scene, _thin(lesson.scene, lesson.scene.routed, rng)
+    features, along, scale = scene.timing_evidence(rows)
+    place, aside = scene.timing.project(rows, lesson.answer.x[rows], lesson.answer.y[rows])
+    return TimingExamples(
+        features, (place - along) / scale, aside / scale, scale ** L["power"], scene.cases(rows), lesson.is_test[rows]
+    )
+
+
+def _learn_timing(examples: TimingExamples, steps: int) -> Corrections:
+    taught, test = take(examples, ~examples.is_test), take(examples, examples.is_test)
+    shift, softness, weight = (c.astype(np.float32) for c in (taught.shift, taught.aside**2 + 1e-3, taught.weight))
+
+    def gradient(out: Array, batch: Array) -> Array:
+        miss = out[:, 0] - shift[batch]
+        return np.asarray(weight[batch] * miss / np.sqrt(miss * miss + softness[batch]))[:, None]
+
+    trained = network.train(taught.features, gradient, L["tw"], steps, L["rate"], L["decay"])
+    out = network.predict(trained, test.features)[:, 0]
+    loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
+    return UNTRAINED._replace(timing=trained, heed_timing=_best_heed(loss, test.case, test.weight > 0))
+
+
+def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Generator) -> FusionExamples:
+    scene, answer = lesson.scene, lesson.answer
+    hidden = np.isnan(scene.tracks.x)
+    # Where devices report no speed, that of the complete trip stands in.
+    complete = kalman.smooth(answer)
+    true_speed = np.where(np.isnan(answer.speed), np.hypot(complete.vx, complete.vy), answer.speed)
+    wants_speed = np.isnan(scene.tracks.speed) & (hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03))
+    rows = _thin(scene, (hidden | wants_speed).nonzero()[0].astype(np.int32), rng)
+    spots = scene.trace(corrections)
+    features, guess = scene.fusion_evidence(spots, rows)
+    dx, dy = (answer.x[rows] - guess.x) / guess.scale, (answer.y[rows] - guess.y) / guess.scale
+    return FusionExamples(
+        features,
+        dx * guess.east + dy * guess.north,
+        dy * guess.east - dx * guess.north,
+        guess.pull_ahead,
+        guess.pull_left,
+        (true_speed[rows] - guess.speed) / SPEED_SCALE,
+        hidden[rows] * guess.scale ** -L.get("fp", 0),
+        wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.3, 1),
+        scene.cases(rows),
+        spots.node[rows] >= 0 if spots else np.zeros(len(rows), bool),
+        lesson.is_test[rows],
+    )
+
+
+def _learn_fusion(examples: FusionExamples, corrections: Corrections, steps: int) -> Corrections:
+    taught, test = take(examples, ~examples.is_test), take(examples, examples.is_test)
+    targets = np.array(taught[1:8], np.float32).T.copy()
+
+    def gradient(out: Array, batch: Array) -> Array:
+        ahead, left, pull_ahead, pull_left, faster, weight, speed_weight = targets.take(batch, axis=0).T
+        ahead = out[:, AHEAD] + out[:, PULL] * pull_ahead - ahead
+        left = out[:, LEFT] + out[:, PULL] * pull_left - left
+        miss = np.sqrt(ahead * ahead + left * left + 1e-3)
+        slope = np.empty_like(out)
+        slope[:, AHEAD], slope[:, LEFT] = weight * ahead / miss, weight * left / miss
+        slope[:, PULL] = slope[:, AHEAD] * pull_ahead + slope[:, LEFT] * pull_left
+        slope[:, SPEED] = L["sw"] * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
+        slope[:, RADIUS] = 0.5 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
+        return slope
+
+    trained = network.train(taught.features, gradient, L["fw"], steps, L["rate"], L["decay"])
+    out = network.predict(trained, test.features)
+    ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left
+    misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)
+    hidden = test.weight > 0
+    heed = _best_heed(misses, test.case, hidden)
+    heed_speed = _best_heed(np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0)
+    proven = np.bincount(test.case[hidden], minlength=CASES) >= MIN_PROOF
+    miss = misses[np.searchsorted(HEEDS, heed[test.case]), np.arange(len(out))]
+    needed = miss / (htb.RADIUS_SCALES * np.exp(out[:, RADIUS]))
+    radius = UNTRAINED.radius.copy()
+    radius[:, proven] = 1
+    for routed, case in np.ndindex(radius.shape):
+        alike = hidden & (test.case == case) & (test.routed == routed)
+        if alike.sum() >= MIN_PROOF:
+            radius[routed, case] = np.quantile(needed[alike], 0.9)
+    return corrections._replace(
+        fusion=trained, heed_position=heed, heed_speed=heed_speed, heed_radius=proven.astype(float), radius=radius
+    )
+
+
+def _best_heed(loss: Array, case: Array, counted: Array) -> Array:
+    """For each case, the one of HEEDS (the rows of `loss`) that did best; 0 without enough examples."""
+    totals = np.array([np.bincount(case[counted], row[counted], CASES) for row in loss])
+    return np.where(np.bincount(case[counted], minlength=CASES) >= MIN_PROOF, HEEDS[totals.argmin(axis=0)], 0)

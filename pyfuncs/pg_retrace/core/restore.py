@@ -1,0 +1,133 @@
+"""From reported rows to restored rows, by any method."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core import htb
+from pg_retrace.core.clock import Clock
+from pg_retrace.core.htb import Corrections
+from pg_retrace.core.kernels import sphere
+from pg_retrace.core.prepare import Prepared, prepare
+from pg_retrace.core.tables import Array, Estimate, Fixes, Tracks, concatenate, expand, run_starts, take
+from pg_retrace.core.traffic import Streets
+from pg_retrace.core.verdicts import Verdict
+from pg_retrace.errors import LimitError
+
+MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
+
+Imputer = Callable[[Tracks], Estimate]
+
+
+class Knowledge(NamedTuple):
+    streets: Streets | None
+    corrections: Corrections
+    clock: Clock
+
+
+class Restored(NamedTuple):
+    """Estimates for every row. Where a source is OBSERVED, the reported value stands instead."""
+
+    row: Array  # of the fixes; for an added row, the one before it
+    added: Array
+    t: Array
+    trip: Array  # -1 outside any trip
+    lon: Array
+    lat: Array
+    speed_kmh: Array
+    heading_deg: Array
+    road: Array  # index into the graph, or -1
+    position_source: Array  # Verdicts
+    speed_source: Array
+    radius_m: Array
+
+
+def restore(fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None) -> Restored:
+    """A row for each fix, and with `every_s` one for each tick inside a trip; by vehicle and time."""
+    streets = None if imputer else knowledge.streets
+    prepared = prepare(fixes, streets.graph.origin if streets else None)
+    tracks, rows = _add_ticks(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
+    if imputer:
+        estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
+        how = np.full(len(rows), Verdict.TGAIN, np.uint8)
+    else:
+        scene = htb.Scene(tracks, prepared.on_map, streets, knowledge.clock)
+        estimate, road = htb.estimate(scene, knowledge.corrections)
+        how = np.where(road >= 0, np.uint8(Verdict.ROAD), np.uint8(Verdict.MOTION))
+        if scene.found is not None:
+            how[scene.found.offset[tracks.trip]] = Verdict.MAP_OFFSET
+    hidden = np.isnan(tracks.x)
+    lonely = (np.bincount(tracks.trip, ~hidden) == 1)[tracks.trip]  # one position has no speed or direction
+    missing = np.uint8(Verdict.MISSING)
+    position_source = np.where(tracks.added, missing, prepared.position[rows])
+    speed_source = np.where(tracks.added, missing, prepared.speed[rows])
+    heading = estimate.heading - sphere.north(estimate.x, estimate.y, prepared.planes, tracks.trip)
+    in_trips = Restored(
+        rows,
+        tracks.added,
+        tracks.t,
+        tracks.trip,
+        *sphere.unproject(estimate.x, estimate.y, prepared.planes, tracks.trip),
+        np.where(lonely, np.nan, estimate.speed * 3.6),
+        np.where(lonely, np.nan, np.degrees(heading) % 360),
+        np.where(lonely, -1, road),
+        np.where(position_source == missing, how, position_source),
+        np.where(speed_source == missing, np.where(lonely, np.uint8(Verdict.SINGLE_FIX), how), speed_source),
+        np.where(hidden, estimate.radius, np.nan),
+    )
+    if len(prepared.rows) == len(fixes.t):
+        return in_trips
+    every_row = concatenate([in_trips, _left_out(fixes, prepared, in_trips)])
+    return take(every_row, np.lexsort((every_row.added, every_row.t, fixes.vehicle[every_row.row])))
+
+
+def _add_ticks(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
+    """Adds a row at each multiple of `every_s` that lies between two rows of a trip."""
+    tracks = prepared.tracks
+    slack = min(1e-5, every_s / 4)  # seconds since 1970 are not exact to the microsecond
+    first = np.floor((tracks.t + slack) / every_s) + 1
+    count = np.zeros(len(first))
+    count[:-1] = np.maximum(np.ceil((tracks.t[1:] - slack) / every_s) - first[:-1], 0)
+    count[run_starts(tracks.trip)[1:] - 1] = 0
+    if count.sum() > MAX_ADDED_ROWS:
+        raise LimitError(
+            f"every would add {count.sum():,.0f} rows to one vehicle; the limit is {MAX_ADDED_ROWS:,}",
+            "Use a longer interval, or restore a shorter period in each call.",
+        )
+    row, nth = expand(count.astype(np.int64) + 1)
+    added, denser = nth > 0, take(tracks, row)
+    denser.t[added] = ((first[row] + nth - 1) * every_s)[added]
+    for column in (denser.x, denser.y, denser.speed, denser.heading):
+        column[added] = np.nan
+    return denser._replace(added=added), prepared.rows[row]
+
+
+def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
+    """Duplicates take the values of the row that they repeat. Other rows outside trips stay empty."""
+    place = np.full(len(fixes.t), -1)
+    place[prepared.rows] = (~in_trips.added).nonzero()[0]
+    rows = (place < 0).nonzero()[0]
+    original = prepared.original[rows]
+    repeated = place[original]
+
+    def copied(column: Array, empty: float) -> Array:
+        return np.append(column, np.array(empty, column.dtype))[repeated]
+
+    def as_original(verdict: Array, reported: Array, restored: Array) -> Array:
+        return np.where(verdict[original] == Verdict.OBSERVED, reported[original], copied(restored, np.nan))
+
+    return Restored(
+        rows,
+        np.zeros(len(rows), bool),
+        fixes.t[rows],
+        copied(in_trips.trip, -1),
+        as_original(prepared.position, fixes.lon, in_trips.lon),
+        as_original(prepared.position, fixes.lat, in_trips.lat),
+        as_original(prepared.speed, fixes.speed_kmh, in_trips.speed_kmh),
+        copied(in_trips.heading_deg, np.nan),
+        copied(in_trips.road, -1),
+        prepared.position[rows],
+        prepared.speed[rows],
+        copied(in_trips.radius_m, np.nan),
+    )

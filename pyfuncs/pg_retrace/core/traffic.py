@@ -1,0 +1,79 @@
+"""What history says about the roads, apart from their speeds by the hour: turns taken and the pace profile."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core import cube
+from pg_retrace.core.cube import Cells, Cube
+from pg_retrace.core.graph import Graph
+from pg_retrace.core.kernels import pace
+from pg_retrace.core.kernels.borrow import Reader
+from pg_retrace.core.kernels.course import cells_of
+from pg_retrace.core.kernels.viterbi import Matcher
+from pg_retrace.core.tables import Array, expand, offsets
+
+T = dict(prior=2.0, pop=0.3, k=3.0)
+
+
+class Habits(NamedTuple):
+    """Sums over trips. They name roads by id, so that they outlive a new map."""
+
+    road_id: Array  # rising; the roads that have a profile
+    cells: Array  # how many rows of `sums` each has
+    sums: Array  # see `kernels.pace`
+    turn_from: Array  # road ids
+    turn_to: Array
+    turn_count: Array
+
+
+class Traffic(NamedTuple):
+    """Habits, laid over one graph."""
+
+    turn_cost: Array
+    detour: Array
+    first_cell: Array  # each road's first row of `sums`, or -1
+    sums: Array
+
+
+NO_HABITS = Habits(*np.zeros((2, 0), np.int64), np.zeros((0, pace.SUMS), np.float32), *np.zeros((3, 0), np.int64))
+NO_CELLS = Cells(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))
+
+
+def find_roads(graph: Graph, road_id: Array) -> tuple[Array, Array]:
+    """The index of each id, and whether the graph has it at all."""
+    road = np.minimum(np.searchsorted(graph.road_id, road_id), len(graph.road_id) - 1)
+    return road, graph.road_id[road] == road_id
+
+
+def lay_over(graph: Graph, habits: Habits) -> Traffic:
+    roads = len(graph.length)
+    road, exists = find_roads(graph, habits.road_id)
+    exists &= cells_of(graph.length[road]) == habits.cells
+    first_cell = np.full(roads, -1, np.int32)
+    first_cell[road[exists]] = offsets(habits.cells)[:-1][exists]
+
+    turn_from, _ = expand(np.diff(graph.first_turn))
+    (before, has_before), (after, has_after) = (find_roads(graph, ids) for ids in (habits.turn_from, habits.turn_to))
+    keys, taken = np.append(turn_from * np.int64(roads) + graph.turn_to, roads**2), before * roads + after
+    turn = np.searchsorted(keys, taken)
+    exists = has_before & has_after & (keys[turn] == taken)
+    count = np.bincount(turn[exists], habits.turn_count[exists], len(turn_from))
+    passes = np.bincount(turn_from, count, roads)
+    odds = (count + T["prior"] * np.exp(-graph.turn_cost)) / (passes[turn_from] + T["prior"])
+    unfamiliar = T["k"] / (T["k"] + passes)
+    detour = graph.detour**unfamiliar * (1 + T["pop"] * unfamiliar * passes.any())
+    return Traffic(-np.log(odds).astype(np.float32), detour.astype(np.float32), first_cell, habits.sums)
+
+
+class Streets:
+    """The roads and all that is known of them, ready for the kernels."""
+
+    def __init__(self, graph: Graph, traffic: Traffic, speeds: Cube) -> None:
+        self.graph, self.traffic, self.cube = graph, traffic, speeds
+        self.matcher = Matcher(graph, traffic.turn_cost, traffic.detour)
+        self.reader = Reader(graph, speeds)
+
+    @classmethod
+    def learn(cls, graph: Graph, habits: Habits, cells: Cells, bins: int) -> "Streets":
+        return cls(graph, lay_over(graph, habits), cube.build(graph, cells, bins))
