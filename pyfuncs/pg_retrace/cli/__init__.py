@@ -13,9 +13,13 @@ from pg_retrace.errors import RetraceError
 
 # Each is a module of this package (with _ for -) whose `command` is a function, or a Typer of subcommands.
 COMMANDS = [
+    "restore",
     "db",
     "import-roads",
+    "import-fixes",
     "refresh",
+    "evaluate",
+    "export",
 ]
 
 FAILED = 1  # Typer exits with 2 on wrong usage.

@@ -1,0 +1,208 @@
+"""GeoDataFrames in and out."""
+
+import warnings
+from dataclasses import dataclass
+from datetime import time, timedelta
+from typing import Any, Literal, Self
+
+import geopandas as gpd
+import pandas as pd
+import psycopg
+import pyarrow as pa
+
+from pg_retrace.client import cube, load, restore
+from pg_retrace.errors import RetraceError
+from pg_retrace.files import names, numbers, scalars, zones
+from pg_retrace.files.columns import FIX_COLUMNS
+from pg_retrace.files.times import INSTANT, LOCAL
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where a frame keeps each part of a fix: in a column or in a level of its index.
+
+    `vehicle=None` says that it is all one vehicle. `ts` falls back on a DatetimeIndex, as MovingPandas
+    has. `speed_kmh` and `heading_deg` may be absent. Times without a zone are in `timezone`, by default
+    the database's.
+    """
+
+    vehicle: str | None = "vehicle_id"
+    ts: str = "ts"
+    speed_kmh: str = "speed_kmh"
+    heading_deg: str = "heading_deg"
+    timezone: str | None = None
+
+
+USUAL = Columns()
+
+
+class Client:
+    """A database with the extension. Give it a DSN, or a psycopg connection that stays yours.
+
+    The server's warnings become Python's, and its errors are psycopg's.
+    """
+
+    def __init__(self, database: str | psycopg.Connection[Any] = "") -> None:
+        self._owns_connection = isinstance(database, str)
+        self.connection = (
+            psycopg.connect(database, autocommit=True) if isinstance(database, str) else database
+        )
+        self.connection.add_notice_handler(_warn)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.remove_notice_handler(_warn)
+        if self._owns_connection:
+            self.connection.close()
+
+    def restore(
+        self,
+        fixes: gpd.GeoDataFrame,
+        columns: Columns = USUAL,
+        *,
+        every: str | timedelta | None = None,
+        method: Literal["htb_kf", "tgain"] | None = None,
+        model: str = "default",
+    ) -> gpd.GeoDataFrame:
+        """`retrace.restore`. The frame comes back with its own names, CRS, time zone and other columns."""
+        frame = _Frame(fixes, columns, self.connection)
+        request = restore.Request(every, method, model, frame.srid)
+        return frame.like_input(restore.restore([self.connection], frame.fixes(), request))
+
+    def load(
+        self, fixes: gpd.GeoDataFrame, columns: Columns = USUAL, *, table: str = "fixes", append: bool = False
+    ) -> None:
+        """Puts the fixes into a table and registers it as a source, as `pg-retrace import-fixes` does."""
+        frame = _Frame(fixes, columns, self.connection)
+        rows = frame.fixes()
+        others = frame.others()
+        for name, column in zip(names.distinct(map(str, others), FIX_COLUMNS), others, strict=True):
+            rows = rows.append_column(name, _arrow(others[column]))
+        load.load(self.connection, rows, table, append, frame.srid)
+
+    def refresh(self) -> None:
+        """Learns from whatever is new. It commits as it goes, so the connection must be in autocommit."""
+        self.connection.execute("CALL retrace.refresh()")
+
+    def cube(self, day: int | None = None, at: time | None = None) -> gpd.GeoDataFrame:
+        """The measured speeds on their roads: all, or of one ISO weekday, or of one local time of day."""
+        cells = cube.cells(self.connection, day, at).to_pandas()
+        return gpd.GeoDataFrame(cells, geometry=gpd.GeoSeries.from_wkb(cells["geometry"], crs=4326))
+
+
+class _Frame:
+    """Translates between one frame's layout and FIX_COLUMNS."""
+
+    def __init__(
+        self, frame: gpd.GeoDataFrame, columns: Columns, connection: psycopg.Connection[Any]
+    ) -> None:
+        self.srid = _srid(frame)
+        self.geometry = frame.geometry
+        ts = columns.ts
+        if ts not in frame and isinstance(frame.index, pd.DatetimeIndex):
+            ts = frame.index.name or ts
+            frame = frame.rename_axis(ts)
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        self.time_index = levels if ts in levels else []
+        self.flat = pd.DataFrame(frame).reset_index(levels or None, drop=not levels).reset_index(drop=True)
+        self.names = {"vehicle_id": columns.vehicle, "ts": ts}
+        self.names |= {"speed_kmh": columns.speed_kmh, "heading_deg": columns.heading_deg}
+        for part, name in self.names.items():
+            optional = name is None or (name == part and part in ("speed_kmh", "heading_deg"))
+            if name not in self.flat and not optional:
+                raise RetraceError(
+                    f"the frame has no column {name!r}; it has: {', '.join(map(str, self.flat))}",
+                    "Name its columns, as in Columns(vehicle='taxi', ts='seen').",
+                )
+        if not pd.api.types.is_datetime64_any_dtype(self.flat[ts]):
+            raise RetraceError(
+                f"column {ts!r} holds {self.flat[ts].dtype}", "Apply pandas.to_datetime to it."
+            )
+        self.own_zone = self.flat[ts].dt.tz
+        self.zone = self.own_zone or columns.timezone or _database_zone(connection)
+
+    def fixes(self) -> pa.Table:
+        def measured(part: str) -> pa.Array:
+            name = str(self.names[part])
+            absent = pa.nulls(len(self.flat), pa.float64())
+            return numbers.parse(_arrow(self.flat[name]), name) if name in self.flat else absent
+
+        name = self.names["vehicle_id"]
+        vehicle = _arrow(self.flat[name]) if name else pa.chunked_array([pa.repeat("", len(self.flat))])
+        ts = _arrow(self.flat[self.names["ts"]]).cast(INSTANT if self.own_zone else LOCAL, safe=False)
+        if not self.own_zone:
+            ts = zones.localize(ts, vehicle, self.zone, None)
+        try:
+            x, y = self.geometry.x.to_numpy(), self.geometry.y.to_numpy()
+        except ValueError:
+            raise RetraceError("the frame holds other shapes than points", "A row must be one fix.") from None
+        return pa.table([vehicle, ts, x, y, measured("speed_kmh"), measured("heading_deg")], FIX_COLUMNS)
+
+    def others(self) -> pd.DataFrame:
+        return self.flat.drop(columns=[*self.names.values(), self.geometry.name], errors="ignore")
+
+    def like_input(self, restored: pa.Table) -> gpd.GeoDataFrame:
+        result = restored.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        local = result["ts"].dt.tz_convert(self.zone)
+        result["ts"] = local if self.own_zone else local.dt.tz_localize(None)
+        result["rejected_geom"] = self._points(result.pop("rejected_lon"), result.pop("rejected_lat"))
+        result.insert(2, self.geometry.name, self._points(result.pop("lon"), result.pop("lat")))
+        if vehicle := self.names["vehicle_id"]:
+            # A row that `every` added follows a given row of its own vehicle.
+            result["vehicle_id"] = self.flat[vehicle].array.take(result["ordinal"].ffill().to_numpy(int) - 1)
+        else:
+            del result["vehicle_id"]
+        given = self.names.values()
+        # With Columns(vehicle="trip_id"), the result's own trip_id steps aside.
+        result.columns = [self.names.get(n, f"restored_{n}" if n in given else n) for n in result]
+        others = self.others()
+        if restored["ordinal"].null_count:  # or integers would turn into floats
+            exact = others.select_dtypes(["integer", "bool"]).convert_dtypes()
+            others = others.astype(exact.dtypes)
+        others = others.reindex(restored["ordinal"].fill_null(0).to_numpy() - 1).set_axis(result.index)
+        others.columns = names.distinct(map(str, others), taken=map(str, result))
+        joined = gpd.GeoDataFrame(pd.concat([result, others], axis=1), geometry=self.geometry.name)
+        return joined.set_index(self.time_index) if self.time_index else joined
+
+    def _points(self, x: pd.Series, y: pd.Series) -> gpd.GeoSeries:
+        known = x.notna()
+        return gpd.GeoSeries.from_xy(x[known], y[known], crs=self.geometry.crs).reindex(x.index)
+
+
+def _srid(frame: gpd.GeoDataFrame) -> int:
+    if not isinstance(frame, gpd.GeoDataFrame):
+        raise RetraceError(
+            f"expected a GeoDataFrame, not a {type(frame).__name__}",
+            "MovingPandas gives one with to_point_gdf().",
+        )
+    if not frame.crs:
+        raise RetraceError("the frame has no CRS", "Say what it is in, as in frame.set_crs(4326).")
+    srid = 4326 if frame.crs.equals(4326, ignore_axis_order=True) else frame.crs.to_epsg()
+    if srid is None:
+        raise RetraceError("the frame's CRS has no EPSG code", "Convert it, as in frame.to_crs(4326).")
+    return int(srid)
+
+
+def _arrow(column: pd.Series) -> pa.ChunkedArray:
+    try:
+        values = pa.table({"values": column})["values"]
+    except pa.ArrowException:  # objects of mixed or unknown types
+        values = pa.chunked_array(
+            [pa.array(column.astype(object).map(str, na_action="ignore"), from_pandas=True)]
+        )
+    return scalars.plain(values)
+
+
+def _database_zone(connection: psycopg.Connection[Any]) -> str:
+    [(zone,)] = connection.execute("SELECT timezone FROM retrace.settings")
+    return str(zone)
+
+
+def _warn(notice: psycopg.errors.Diagnostic) -> None:
+    if notice.severity_nonlocalized == "WARNING":
+        warnings.warn(f"{notice.message_primary} {notice.message_hint or ''}".strip(), stacklevel=1)

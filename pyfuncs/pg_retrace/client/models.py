@@ -1,0 +1,102 @@
+"""GeoAlchemy2 models of the public tables and views, for queries. The extension creates and fills them."""
+
+from datetime import date, datetime
+from typing import Any, ClassVar
+
+from geoalchemy2 import Geometry, WKBElement
+from sqlalchemy import BigInteger, DateTime, Double, ForeignKey, MetaData, Text
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(schema="retrace")
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        int: BigInteger,
+        float: Double,
+        str: Text,
+        datetime: DateTime(timezone=True),
+        list[int]: ARRAY(BigInteger),
+    }
+
+
+class Road(Base):
+    """A directed segment between two junctions."""
+
+    __tablename__ = "roads"
+
+    road_id: Mapped[int] = mapped_column(primary_key=True)
+    osm_way_id: Mapped[int | None]
+    osm_node_ids: Mapped[list[int] | None]
+    source: Mapped[int]
+    target: Mapped[int]
+    road_class: Mapped[str | None] = mapped_column("class")
+    name: Mapped[str | None]
+    speed_limit_kmh: Mapped[float | None]
+    length_m: Mapped[float]
+    bus_only: Mapped[bool]
+    roundabout: Mapped[bool]
+    tunnel: Mapped[bool]
+    bridge: Mapped[bool]
+    geom: Mapped[WKBElement] = mapped_column(Geometry("LINESTRING", srid=4326))
+
+
+class _Cell:
+    road_id: Mapped[int] = mapped_column(ForeignKey(Road.road_id), primary_key=True, sort_order=-2)
+    hour_bin: Mapped[int] = mapped_column(primary_key=True)
+    count: Mapped[int]
+    speed_kmh: Mapped[float]
+
+
+class _MeasuredCell(_Cell):
+    speed_stddev_kmh: Mapped[float | None]
+    metres: Mapped[float]
+    seconds: Mapped[float]
+
+
+class Tdc(_MeasuredCell, Base):
+    """The cube: a road's measured speed by ISO weekday and hour bin."""
+
+    __tablename__ = "tdc"
+
+    day: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+    road: Mapped[Road] = relationship(viewonly=True)
+
+
+class TdcDaily(_MeasuredCell, Base):
+    """The same by local date."""
+
+    __tablename__ = "tdc_daily"
+
+    date: Mapped[date] = mapped_column(primary_key=True, sort_order=-1)
+    road: Mapped[Road] = relationship(viewonly=True)
+
+
+class TdcEstimate(_Cell, Base):
+    """A speed for every road and hour bin, and the level of the cube that it comes from."""
+
+    __tablename__ = "tdc_estimate"
+
+    day: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+    level: Mapped[str]
+    road: Mapped[Road] = relationship(viewonly=True)
+
+
+class Traversal(Base):
+    """A vehicle passing a road."""
+
+    __tablename__ = "traversals"
+
+    trip_id: Mapped[int] = mapped_column(primary_key=True)
+    ordinal: Mapped[int] = mapped_column(primary_key=True)
+    source_id: Mapped[int]
+    vehicle_id: Mapped[str]
+    road_id: Mapped[int] = mapped_column(ForeignKey(Road.road_id))
+    entered_at: Mapped[datetime]
+    exited_at: Mapped[datetime]
+    metres: Mapped[float]
+    seconds: Mapped[float]
+    speed_kmh: Mapped[float | None]
+    partial: Mapped[bool]
+    weight: Mapped[float]
+    road: Mapped[Road] = relationship(viewonly=True)

@@ -1,0 +1,33 @@
+"""Lends fixes to the SQL functions that take a query, through a temporary table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+import pyarrow as pa
+from psycopg import sql
+
+from pg_retrace.client import transfer
+from pg_retrace.client.transfer import Connection
+from pg_retrace.errors import RetraceError
+
+TABLE = sql.Identifier("pg_temp", "retrace_question")
+
+
+@contextmanager
+def posed(connection: Connection, fixes: pa.Table, srid: int = 4326) -> Iterator[str]:
+    """Gives the query, whose rows are in the order of `fixes`. On the way out everything is rolled back."""
+    rows = transfer.fix_rows(fixes)
+    with connection.transaction(force_rollback=True):
+        columns = transfer.column_definitions(rows.schema, transfer.postgis_schema(connection), srid)
+        try:
+            connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ({})").format(TABLE, columns))
+        except (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.InsufficientPrivilege) as error:
+            raise RetraceError(
+                f"the fixes travel through a temporary table, but: {error.diag.message_primary}",
+                "Connect to the primary, as a role with the TEMPORARY privilege: it is left unchanged. "
+                "On a replica, call the SQL functions on fixes that are in the database.",
+                error.sqlstate,
+            ) from None
+        transfer.copy_in(connection, TABLE, rows.schema, rows.to_batches())
+        yield f"SELECT * FROM {TABLE.as_string()}"

@@ -1,0 +1,140 @@
+"""Arrow tables to and from the server, in binary and without a Python object for each row."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from pgpq import ArrowToPostgresBinaryEncoder
+from psycopg import sql
+
+from pg_retrace.errors import RetraceError
+from pg_retrace.files import points
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+TIMESTAMPTZ = pa.timestamp("us", "UTC")
+SQL_TYPES = {
+    pa.string(): "text",
+    pa.bool_(): "boolean",
+    pa.int32(): "integer",
+    pa.int64(): "bigint",
+    pa.float32(): "real",
+    pa.float64(): "float8",
+    pa.date32(): "date",
+    pa.timestamp("us"): "timestamp",
+    TIMESTAMPTZ: "timestamptz",
+}
+
+ROWS_PER_BLOCK = 1 << 20  # keeps a block far below the server's limit of 1 GB on a row
+ARRAY_HEADER_BYTES = 20  # of array_send, in one dimension; each element then has its length before it
+LEAST_INT8 = -(1 << 63)  # which is also how the timestamp -infinity is sent
+SERVER_EPOCH_US = 946_684_800_000_000
+# What stands in for NULL, so that all elements have one width.
+STAND_INS = {pa.float64(): "NaN", pa.int64(): str(LEAST_INT8), TIMESTAMPTZ: "-infinity"}
+
+
+def postgis_schema(connection: Connection) -> sql.Identifier:
+    found = connection.execute(
+        "SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
+        " WHERE extname = 'postgis' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'retrace')"
+    ).fetchone()
+    if not found:
+        raise RetraceError(
+            f'the extension retrace is not in database "{connection.info.dbname}"',
+            "As a superuser, run: CREATE EXTENSION retrace CASCADE",
+        )
+    return sql.Identifier(found[0])
+
+
+def fix_rows(fixes: pa.Table) -> pa.Table:
+    """FIX_COLUMNS as the extension names and types them."""
+    return pa.table(
+        {
+            "vehicle_id": storable(fixes["vehicle_id"].cast(pa.string())),
+            "ts": fixes["ts"],
+            "geom": points.to_wkb(fixes["lon"], fixes["lat"]),
+            "speed_kmh": fixes["speed_kmh"],
+            "heading_deg": fixes["heading_deg"],
+        }
+    )
+
+
+def storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """PostgreSQL's text cannot hold NUL, with which some exports pad their fields."""
+    return pc.replace_substring(column, "\0", "") if column.type == pa.string() else column
+
+
+def column_definitions(schema: pa.Schema, postgis: sql.Identifier, srid: int) -> sql.Composed:
+    """For CREATE TABLE. A binary column holds points, as WKB."""
+    point = sql.SQL("{}.geometry(Point, {})").format(postgis, srid)
+    return sql.SQL(", ").join(
+        sql.SQL("{} {}").format(
+            sql.Identifier(field.name), point if field.type == pa.binary() else sql.SQL(SQL_TYPES[field.type])
+        )
+        for field in schema
+    )
+
+
+def copy_in(
+    connection: Connection, target: sql.Composable, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> None:
+    """The target's columns must have the types that `column_definitions` gives them."""
+    columns = sql.SQL(", ").join(map(sql.Identifier, schema.names))
+    encoder = ArrowToPostgresBinaryEncoder(schema)
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(target, columns)
+    with connection.cursor().copy(statement) as copy:
+        copy.write(encoder.write_header())
+        for batch in batches:
+            copy.write(encoder.write_batch(batch))
+        copy.write(encoder.finish())
+
+
+def copy_out(
+    connection: Connection,
+    function: sql.Composable,
+    columns: Mapping[str, tuple[sql.Composable, pa.DataType]],
+) -> pa.Table:
+    """Expressions over the rows of a function call. Text must be words, without commas.
+
+    psycopg takes COPY's output a row at a time, so each row of it is a block of whole columns. The
+    last column of WITH ORDINALITY, which numbers the rows, puts them back in order.
+    """
+    wanted = {**columns, "ordinality": (sql.SQL("ordinality"), pa.int64())}
+    statement = sql.SQL(
+        "COPY (SELECT {} FROM {} WITH ORDINALITY GROUP BY ordinality / {}) TO STDOUT (FORMAT binary)"
+    ).format(sql.SQL(", ").join(_packed(*each) for each in wanted.values()), function, ROWS_PER_BLOCK)
+    schema = pa.schema((name, kind) for name, (_, kind) in wanted.items())
+    with connection.cursor().copy(statement) as copy:
+        copy.set_types(["bytea"] * len(wanted))
+        blocks = [pa.record_batch(list(map(_unpacked, row, schema.types)), schema) for row in copy.rows()]
+    table = pa.Table.from_batches(blocks, schema)
+    return in_order(table, table["ordinality"].to_numpy()).drop_columns(["ordinality"])
+
+
+def in_order(table: pa.Table, keys: np.ndarray) -> pa.Table:
+    """A stable sort that costs nothing on rows that are in order already, as most are."""
+    return table.take(np.argsort(keys, kind="stable")) if (keys[1:] < keys[:-1]).any() else table
+
+
+def _packed(expression: sql.Composable, kind: pa.DataType) -> sql.Composed:
+    if kind == pa.string():
+        return sql.SQL("string_agg(coalesce({}::text, ''), ',')").format(expression)
+    return sql.SQL("array_send(array_agg(coalesce({}::{}, {})))").format(
+        expression, sql.SQL(SQL_TYPES[kind]), STAND_INS[kind]
+    )
+
+
+def _unpacked(block: bytes, kind: pa.DataType) -> pa.Array:
+    if kind == pa.string():
+        words = pc.split_pattern(pa.array([block]).cast(pa.string()), ",").flatten()
+        return pc.if_else(pc.equal(words, ""), None, words)
+    elements = np.frombuffer(block, [("length", ">i4"), ("value", ">i8")], offset=ARRAY_HEADER_BYTES)
+    values = elements["value"].astype(np.int64)
+    if kind == pa.float64():
+        return pa.array(values.view(np.float64), from_pandas=True)
+    return pa.array(
+        values + SERVER_EPOCH_US if kind == TIMESTAMPTZ else values, kind, mask=values == LEAST_INT8
+    )
