@@ -6,12 +6,16 @@ PIP := $(VENV)/bin/pip install --quiet --quiet
 KERNELS := $(wildcard pyfuncs/pg_retrace/core/kernels/*.py pyfuncs/pg_retrace/core/kernels/*.pxd)
 COMPILED := $(VENV)/compiled-$(if $(filter 1,$(RETRACE_CHECKED)),checked,fast)
 
-.PHONY: all test lint clean
+.PHONY: all demo test lint clean packages
 .DELETE_ON_ERROR:
 
 all: $(COMPILED)
 
+demo: all
+	@$(VENV)/bin/pg-retrace demo build/demo
+
 test: all
+	@scripts/system-packages scripts/packages-test.txt
 	$(VENV)/bin/pytest $(ARGS)
 
 lint: all
@@ -20,24 +24,31 @@ lint: all
 	$(VENV)/bin/mypy
 
 clean:
+	-@test ! -d build/demo/cluster || $(VENV)/bin/pg-retrace db stop build/demo/cluster
 	rm -rf build dist $(VENV) pyfuncs/*.egg-info pyfuncs/pg_retrace/core/kernels/*.so
+
+packages:
+	@scripts/system-packages scripts/packages.txt
 
 # PyPI's torch is a CUDA build of several gigabytes. The CPU build comes from wherever pip is
 # set to look, or else from PyTorch's own index.
-$(VENV)/created:
-	$(PYTHON) -m venv $(VENV)
-	$(PIP) --upgrade pip 'setuptools>=77' 'Cython>=3.1'
-	$(PIP) $(TORCH) 2>/dev/null || $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu
-	touch $@
+$(VENV)/created: | packages
+	@echo "Creating $(VENV), with PyTorch for the CPU"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) --upgrade pip 'setuptools>=77' 'Cython>=3.1'
+	@$(PIP) $(TORCH) 2>/dev/null || $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	@touch $@
 
 $(VENV)/installed: pyproject.toml $(VENV)/created
-	$(PIP) $$($(VENV)/bin/python scripts/requirements.py)
-	test -x $(VENV)/bin/pg-retrace || $(PIP) --no-build-isolation --no-deps --editable .
-	touch $@
+	@echo "Installing Python packages"
+	@$(PIP) $$($(VENV)/bin/python scripts/requirements.py)
+	@test -x $(VENV)/bin/pg-retrace || $(PIP) --no-build-isolation --no-deps --editable .
+	@touch $@
 
 # Only changed kernels are compiled, unless the last build had the other RETRACE_CHECKED.
 $(COMPILED): setup.py $(KERNELS) $(VENV)/installed
-	$(VENV)/bin/python setup.py --quiet build_ext --inplace \
+	@echo "Compiling the kernels"
+	@$(VENV)/bin/python setup.py --quiet build_ext --inplace \
 		$(if $(filter-out $@,$(wildcard $(VENV)/compiled-*)),--force)
-	rm -f $(VENV)/compiled-*
-	touch $@
+	@rm -f $(VENV)/compiled-*
+	@touch $@

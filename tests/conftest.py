@@ -33,7 +33,7 @@ def new_database(cluster):
         name = f"test_{next(numbers)}"
         with DatabaseJanitor(
             user=SUPERUSER,
-            host=str(cluster.directory),
+            host=cluster.host,
             port=PORT,
             dbname=name,
             template_dbname=TEMPLATE,

@@ -198,3 +198,24 @@ def test_failed_imports_change_nothing(db, dsn, tmp_path):
     assert db.execute(
         "SELECT timezone, to_regnamespace('_retrace_osm') FROM retrace.settings"
     ).fetchall() == [("UTC", None)]
+
+
+def test_an_admin_imports_and_a_reader_cannot(db, dsn, tmp_path):
+    db.execute("CREATE ROLE roads_admin LOGIN IN ROLE retrace_admin")
+    db.execute("CREATE ROLE roads_reader LOGIN IN ROLE retrace_reader")
+    db.execute("CREATE SCHEMA _retrace_osm CREATE TABLE ways ()")  # as a killed import leaves it
+    path = Streets.grid(1, 1).write(tmp_path / "block.osm")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        import_roads(f"{dsn} user=roads_reader", path)
+    assert import_roads(f"{dsn} user=roads_admin", path).added == 8
+    db.execute("SET ROLE roads_admin")
+    reloaded = db.execute("SELECT removed FROM retrace.load_roads('SELECT geom FROM retrace.roads')")
+    assert reloaded.fetchone() == (8,)
+
+
+def test_postgis_may_be_in_a_schema_off_the_search_path(db):
+    db.execute("DROP EXTENSION postgis CASCADE; CREATE SCHEMA gis; CREATE EXTENSION postgis SCHEMA gis")
+    db.execute("CREATE EXTENSION retrace")
+    assert Streets.grid(1, 1).load(db).roads == 8
+    reloaded = db.execute("SELECT roads FROM retrace.load_roads('SELECT geom FROM retrace.roads')")
+    assert reloaded.fetchone() == (8,)

@@ -21,6 +21,7 @@ SUPERUSER = "postgres"
 DATABASE = "retrace"
 PORT = 5432  # Only a part of the socket's name: the cluster listens on no TCP port.
 LONGEST_SOCKET_PATH = 107
+SCRATCH, SCRATCH_PREFIX = Path("/var/tmp").resolve(), "pg-retrace-server-"
 
 SETTINGS = {
     "listen_addresses": "",
@@ -38,6 +39,8 @@ class Cluster:
     """Keeps its data, log and socket in `directory`. Run by root, the server runs as `nobody`.
 
     `directory/data` is made on the first start, unless it is there already (a base backup, say).
+    The server runs from a relocated copy of the installation, to which this package adds the extension.
+    With `as_installed`, it runs from the installation itself and is given nothing.
     """
 
     def __init__(
@@ -45,17 +48,25 @@ class Cluster:
         directory: Path,
         settings: Mapping[str, str] | None = None,
         installation: Installation | None = None,
+        as_installed: bool = False,
     ) -> None:
         self.directory = directory.resolve()
         self.data = self.directory / "data"
         self.log = self.directory / "server.log"
         self.settings = {**SETTINGS, **(settings or {})}
         self.installation = installation or Installation.find()
+        self._as_installed = as_installed
         self._relocated = self.directory / "installation"
+        self._short_socket = self.directory / "socket"
         self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
+    @property
+    def host(self) -> str:
+        """The socket's directory."""
+        return str(self._short_socket.resolve() if self._short_socket.is_symlink() else self.directory)
+
     def dsn(self, database: str = DATABASE) -> str:
-        return make_conninfo(host=str(self.directory), port=PORT, user=SUPERUSER, dbname=database)
+        return make_conninfo(host=self.host, port=PORT, user=SUPERUSER, dbname=database)
 
     def running(self) -> bool:
         return (self.data / "postmaster.pid").exists() and self._pg_ctl("status").returncode == 0
@@ -66,9 +77,8 @@ class Cluster:
             return
         self.installation.check()
         self._prepare_directory()
-        server = self._relocate()
-        server.add_extension()
         try:
+            server = self.installation if self._as_installed else self._relocate()
             with _descriptors() as handed:
                 self._launch(server, handed)
         except BaseException:
@@ -78,7 +88,7 @@ class Cluster:
     def stop(self, mode: str = "fast") -> None:
         if self.running():
             _succeed(self._pg_ctl("stop", "--mode", mode), "the server did not stop")
-        self._remove_relocated()
+        self._remove_scratch()
 
     def create_database(self, name: str = DATABASE) -> str:
         """Makes a database with the extension, unless it is there already, and returns its DSN."""
@@ -89,32 +99,44 @@ class Cluster:
             connection.execute("CREATE EXTENSION IF NOT EXISTS retrace CASCADE")
         return self.dsn(name)
 
+    def drop_database(self, name: str) -> None:
+        with psycopg.connect(self.dsn("postgres"), autocommit=True) as connection:
+            connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} (FORCE)").format(sql.Identifier(name)))
+
     def _prepare_directory(self) -> None:
-        if len(bytes(self.directory / f".s.PGSQL.{PORT}")) > LONGEST_SOCKET_PATH:
-            raise RetraceError(f"{self.directory} is too long a path for a socket", "Choose a shorter one.")
         self.directory.mkdir(parents=True, exist_ok=True)
-        ours = self.log.exists() or (self.data / "PG_VERSION").exists()
-        if not ours and any(self.directory.iterdir()):
+        foreign = set(self.directory.iterdir()) - {self.log, self._relocated, self._short_socket}
+        if foreign and not (self.data / "PG_VERSION").exists():
             raise RetraceError(
                 f"{self.directory} holds other files than a cluster's", "Name a new or empty directory."
             )
         # Whoever reaches the socket is a superuser.
         self.directory.chmod(0o700)
         self.log.touch()
+        self._remove_scratch()
+        # libpq takes a comma to separate hosts.
+        if len(bytes(self.directory / f".s.PGSQL.{PORT}")) > LONGEST_SOCKET_PATH or "," in str(
+            self.directory
+        ):
+            _link_to_scratch(self._short_socket)
         if self._account:
             owner = f"{self._account.pw_uid}:{self._account.pw_gid}"
-            subprocess.run(["chown", "-R", "--no-dereference", owner, self.directory], check=True)
+            subprocess.run(["chown", "-R", "--no-dereference", owner, self.directory, self.host], check=True)
 
     def _relocate(self) -> Installation:
-        self._remove_relocated()
         if not self._server_can_enter(self.directory):
             # The server resolves the real path of its executable, so no descriptor can stand in for it.
-            self._relocated.symlink_to(tempfile.mkdtemp(prefix="pg-retrace-server-", dir="/var/tmp"))
-        return self.installation.relocate(self._relocated.resolve())
+            _link_to_scratch(self._relocated)
+        server = self.installation.relocate(self._relocated.resolve())
+        server.add_extension()
+        return server
 
-    def _remove_relocated(self) -> None:
-        shutil.rmtree(self._relocated.resolve(), ignore_errors=True)
-        self._relocated.unlink(missing_ok=True)
+    def _remove_scratch(self) -> None:
+        for path in (self._relocated, self._short_socket):
+            target = path.resolve()
+            if target == path or target.match(f"{SCRATCH}/{SCRATCH_PREFIX}*"):
+                shutil.rmtree(target, ignore_errors=True)
+            path.unlink(missing_ok=True)
 
     def _launch(self, server: Installation, handed: list[int]) -> None:
         home = self._reach(self.directory, handed)
@@ -122,7 +144,7 @@ class Cluster:
             "HOME": home,
             "LANG": "C.UTF-8",
             "PATH": f"{self.installation.bindir}:/usr/bin:/bin",
-            "PYTHONPATH": ":".join(self._reach(folder, handed) for folder in self.python_path()),
+            "PYTHONPATH": ":".join(self._reach(folder, handed) for folder in self._python_path()),
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -136,7 +158,7 @@ class Cluster:
             _succeed(created, "the cluster could not be created")
             with (self.data / "postgresql.conf").open("a") as configuration:
                 configuration.write("include 'retrace.conf'\n")
-        socket = '"' + home.replace('"', '""') + '"'
+        socket = '"' + self._reach(Path(self.host), handed).replace('"', '""') + '"'
         settings = {**self.settings, "unix_socket_directories": socket, "port": str(PORT)}
         lines = (f"{name} = {_quoted(value)}\n" for name, value in settings.items())
         (self.data / "retrace.conf").write_text("".join(lines))
@@ -145,9 +167,9 @@ class Cluster:
             last_words = "\n".join(self.log.read_text().splitlines()[-5:])
             raise RetraceError(f"the server did not start:\n{last_words}", f"Its log is {self.log}.")
 
-    def python_path(self) -> list[Path]:
+    def _python_path(self) -> list[Path]:
         """Where the server's Python looks first: this package, and the packages beside this program."""
-        return [PACKAGE.parent, Path(sysconfig.get_path("platlib"))]
+        return [] if self._as_installed else [PACKAGE.parent, Path(sysconfig.get_path("platlib"))]
 
     def _server_can_enter(self, folder: Path) -> bool:
         return self._account is None or self._run(["test", "-x", str(folder)]).returncode == 0
@@ -193,6 +215,11 @@ def _descriptors() -> Iterator[list[int]]:
             os.close(descriptor)
 
 
+def _link_to_scratch(link: Path) -> None:
+    """Stands in a new folder with a short path, which any user can walk down to."""
+    link.symlink_to(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=SCRATCH))
+
+
 def _quoted(value: str) -> str:
     return "'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
 
@@ -203,10 +230,14 @@ def _succeed(process: subprocess.CompletedProcess[str], failure: str) -> None:
 
 
 @contextmanager
-def temporary_cluster(settings: Mapping[str, str] | None = None) -> Iterator[Cluster]:
+def temporary_cluster(
+    settings: Mapping[str, str] | None = None,
+    installation: Installation | None = None,
+    as_installed: bool = False,
+) -> Iterator[Cluster]:
     """A running cluster without a database yet, which is stopped and deleted on the way out."""
     with tempfile.TemporaryDirectory(prefix="pg-retrace-") as directory:
-        cluster = Cluster(Path(directory), {**THROWAWAY, **(settings or {})})
+        cluster = Cluster(Path(directory), {**THROWAWAY, **(settings or {})}, installation, as_installed)
         try:
             cluster.start()
             yield cluster

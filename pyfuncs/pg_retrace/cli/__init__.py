@@ -20,6 +20,8 @@ COMMANDS = [
     "refresh",
     "evaluate",
     "export",
+    "install",
+    "demo",
 ]
 
 FAILED = 1  # Typer exits with 2 on wrong usage.
