@@ -47,7 +47,9 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     rhythm = np.zeros((len(CLASSES), 7 * bins))
     for _ in range(2):
         left = speed - rhythm[kind, cells.slot] - default[road]
-        by_class = _shrunk(kind, left, weight, len(CLASSES), (left @ weight) / (weight.sum() + 3), 20)[graph.kind]
+        by_class = _shrunk(kind, left, weight, len(CLASSES), (left @ weight) / (weight.sum() + 3), 20)[
+            graph.kind
+        ]
         alone = _shrunk(road, left, weight, roads, by_class, 1) - by_class
         nearby = _shrunk(owner, alone[neighbour], np.minimum(seen, 5)[neighbour], roads, 0, 8)
         typical = default + _shrunk(road, left, weight, roads, by_class + nearby, 1.5)
@@ -63,10 +65,13 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     )  # fmt: skip
 
 
-def _shrunk(group: Array, value: Array, weight: Array, groups: int, prior: Array | float, doubt: float) -> Array:
+def _shrunk(
+    group: Array, value: Array, weight: Array, groups: int, prior: Array | float, doubt: float
+) -> Array:
     """Each group's mean, pulled toward a prior that weighs `doubt`."""
     return np.asarray(
-        (np.bincount(group, value * weight, groups) + doubt * prior) / (np.bincount(group, weight, groups) + doubt)
+        (np.bincount(group, value * weight, groups) + doubt * prior)
+        / (np.bincount(group, weight, groups) + doubt)
     )
 
 

@@ -66,7 +66,9 @@ def _metres(tracks: Tracks, keys: stays.Keys, found: Match | None, trips: int) -
     a, b = keys.row[:-1], keys.row[1:]
     step = np.hypot(np.diff(keys.x), np.diff(keys.y))
     if found:
-        step = np.where((found.part[a] >= 0) & (found.part[a] == found.part[b]), found.along[b] - found.along[a], step)
+        step = np.where(
+            (found.part[a] >= 0) & (found.part[a] == found.part[b]), found.along[b] - found.along[a], step
+        )
     return np.bincount(tracks.trip[b], step * (tracks.trip[a] == tracks.trip[b]), trips).astype(float)
 
 

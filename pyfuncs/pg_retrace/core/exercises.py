@@ -41,7 +41,9 @@ def pose(tracks: Tracks, rows: int, rng: np.random.Generator) -> Exercises:
     thinned = np.diff(elapsed // each(np.exp(rng.uniform(np.log(25), np.log(170), n))), prepend=-1) == 0
     outage_s = each(rng.uniform(100, 360, n))
     out_of_reach = elapsed % (outage_s + 80) < outage_s
-    hidden = np.select([pattern < X["scatter"], pattern < X["scatter"] + X["every"]], [scattered, thinned], out_of_reach)
+    hidden = np.select(
+        [pattern < X["scatter"], pattern < X["scatter"] + X["every"]], [scattered, thinned], out_of_reach
+    )
     hidden &= (nth > 0) & (nth < each(size) - 1)
 
     # What is lost: mostly the whole fix, at times only one value, and some queries have no speeds at all.

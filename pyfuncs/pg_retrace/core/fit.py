@@ -35,12 +35,19 @@ def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
         streets = None
         if graph:
             others = seen[:number] + seen[number + 1 :]
-            known = habits.merge([part for part, _ in others]), habits.merge_cells([part for _, part in others])
+            known = (
+                habits.merge([part for part, _ in others]),
+                habits.merge_cells([part for _, part in others]),
+            )
             streets = Streets.learn(graph, *known, clock.bins)
         for batch in fold:
-            question, answer, trip = exercises.pose(batch.tracks, int(F["rows"] * len(batch.rows) / fixes), rng)
+            question, answer, trip = exercises.pose(
+                batch.tracks, int(F["rows"] * len(batch.rows) / fixes), rng
+            )
             is_test = (rng.random(len(batch.on_map)) < F["test"])[trip]
-            posed.append(Lesson(Scene(question, batch.on_map[trip], streets, clock), answer, is_test[question.trip]))
+            posed.append(
+                Lesson(Scene(question, batch.on_map[trip], streets, clock), answer, is_test[question.trip])
+            )
     corrections = lessons.learn(posed, F["steps"])
     return model.dumps(model.Model(habits.merge([part for part, _ in seen]), corrections))
 

@@ -37,6 +37,7 @@ class Roads(NamedTuple):
 
 class Graph(NamedTuple):
     origin: Array  # of the plane, as a vector
+    reach: Array  # one number: the metres from there within which all roads lie, and a little more
     road_id: Array
     kind: Array
     metres: Array  # the true length
@@ -59,10 +60,13 @@ class Graph(NamedTuple):
 def build(roads: Roads) -> Graph:
     points = sphere.vectors(roads.lon, roads.lat)
     if np.isnan(points).any():
-        raise LimitError("a road has coordinates that are not degrees", "Check the SRID of the roads.", "22023")
+        raise LimitError(
+            "a road has coordinates that are not degrees", "Check the SRID of the roads.", "22023"
+        )
     centre = points.mean(axis=0)
     origin = points[(points @ centre).argmax()]
-    if ((points - origin) ** 2).sum(axis=1).max() > PLANE_RADIUS_M**2:
+    reach = np.sqrt(((points - origin) ** 2).sum(axis=1).max(keepdims=True)) + 5000
+    if reach > PLANE_RADIUS_M:
         raise LimitError(
             f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
             "Keep each region in a database of its own.",
@@ -76,7 +80,9 @@ def build(roads: Roads) -> Graph:
     offset = travelled - travelled[first_vertex[vertex_road]]
     length = offset[first_vertex[1:] - 1]
     by_class = np.array(list(CLASS_KMH.values()), float)[roads.kind]
-    speed = np.where(roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * roads.limit_kmh), roads.limit_kmh), by_class)
+    speed = np.where(
+        roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * roads.limit_kmh), roads.limit_kmh), by_class
+    )
     first_turn, turn_from, turn_to = _turns(roads)
     twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
     entering, leaving = _end_directions(first_vertex, x, y, travelled, length)
@@ -86,7 +92,7 @@ def build(roads: Roads) -> Graph:
     turn_cost = -np.log(odds) + 3.0 * (twin[turn_from] == turn_to)
     detour = np.sqrt(np.maximum(np.quantile(speed, 0.9) / speed, 1))
     return Graph(
-        origin.copy(), roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
+        origin.copy(), reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
         (speed / 3.6).astype(np.float32), twin, first_vertex, vertex_road, x, y, offset,
         first_turn, turn_to, turn_cost.astype(np.float32), detour.astype(np.float32),
         *_grid(x, y, vertex_road, twin),
@@ -116,7 +122,9 @@ def _twins(first_vertex: Array, x: Array, y: Array, length: Array, turn_from: Ar
     return twin
 
 
-def _end_directions(first_vertex: Array, x: Array, y: Array, travelled: Array, length: Array) -> tuple[Array, Array]:
+def _end_directions(
+    first_vertex: Array, x: Array, y: Array, travelled: Array, length: Array
+) -> tuple[Array, Array]:
     """The direction of each road's first and last 15 m."""
     first, last = first_vertex[:-1], first_vertex[1:] - 1
     reach = np.minimum(15, length / 2)

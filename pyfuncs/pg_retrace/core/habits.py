@@ -33,7 +33,9 @@ def observe(graph: Graph, tracks: Tracks, found: Match, clock: Clock) -> tuple[H
 
 
 def merge(parts: list[Habits]) -> Habits:
-    road_id, first = np.unique(np.concatenate([part.road_id for part in [NO_HABITS, *parts]]), return_index=True)
+    road_id, first = np.unique(
+        np.concatenate([part.road_id for part in [NO_HABITS, *parts]]), return_index=True
+    )
     cells = np.concatenate([part.cells for part in [NO_HABITS, *parts]])[first]
     sums, first_cell = np.zeros((cells.sum(), pace.SUMS), np.float32), offsets(cells)
     for part in parts:

@@ -42,17 +42,20 @@ class Scene:
     def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
         self.tracks, self.gaps, self.smoothed = tracks, gaps.survey(tracks), kalman.smooth(tracks)
         self.found: Match | None = None
-        self.routed = np.zeros(0, np.int32)
+        self.routed, self.shifted = np.zeros(0, np.int32), np.zeros(len(on_map), bool)
         if streets is None:
             return
         found = match(streets.graph, streets.matcher, tracks, on_map)
+        self.shifted = found.offset
         if not len(found.start):
             return
         placed = found.part >= 0
         slot = clock.slots(np.interp(found.start, found.along[placed], tracks.t[placed]))
         now = streets.reader.speeds(found.pieces.road, slot)
         self.found = found
-        self.pace = pace.read(streets.traffic.sums, streets.traffic.first_cell, streets.cube.typical, now, found)
+        self.pace = pace.read(
+            streets.traffic.sums, streets.traffic.first_cell, streets.cube.typical, now, found
+        )
         self.timing = Timing(tracks, self.gaps, self.smoothed, found, self.pace)
         self.routed = self.timing.routed_rows()
 
@@ -105,7 +108,9 @@ def estimate(scene: Scene, corrections: Corrections) -> tuple[Estimate, Array]:
         rows = wanted[block]
         features, guess = scene.fusion_evidence(spots, rows)
         out = predict(corrections.fusion, features) if corrections.fusion else np.zeros((len(rows), 5))
-        for column, values in zip(result, correct(guess, out, corrections, scene.cases(rows), road[rows] >= 0), strict=True):
+        for column, values in zip(
+            result, correct(guess, out, corrections, scene.cases(rows), road[rows] >= 0), strict=True
+        ):
             column[rows] = values
     return result, road
 
@@ -114,7 +119,9 @@ def correct(guess: Guess, out: Array, corrections: Corrections, case: Array, rou
     stride = corrections.heed_position[case] * guess.scale
     ahead = stride * (out[:, AHEAD] + out[:, PULL] * guess.pull_ahead)
     left = stride * (out[:, LEFT] + out[:, PULL] * guess.pull_left)
-    radius = RADIUS_SCALES * guess.scale * np.exp(corrections.heed_radius[case] * np.minimum(out[:, RADIUS], 5))
+    radius = (
+        RADIUS_SCALES * guess.scale * np.exp(corrections.heed_radius[case] * np.minimum(out[:, RADIUS], 5))
+    )
     return Estimate(
         guess.x + ahead * guess.east - left * guess.north,
         guess.y + ahead * guess.north + left * guess.east,

@@ -5,7 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core import htb, network
-from pg_retrace.core.htb import AHEAD, CASES, LEFT, PULL, RADIUS, SPEED, SPEED_SCALE, UNTRAINED, Corrections, Scene
+from pg_retrace.core.htb import (
+    AHEAD,
+    CASES,
+    LEFT,
+    PULL,
+    RADIUS,
+    SPEED,
+    SPEED_SCALE,
+    UNTRAINED,
+    Corrections,
+    Scene,
+)
 from pg_retrace.core.kernels import kalman
 from pg_retrace.core.kernels.fusion import Guess
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
@@ -69,13 +80,20 @@ def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples
     features, along, scale = scene.timing_evidence(rows)
     place, aside = scene.timing.project(rows, lesson.answer.x[rows], lesson.answer.y[rows])
     return TimingExamples(
-        features, (place - along) / scale, aside / scale, scale ** L["power"], scene.cases(rows), lesson.is_test[rows]
+        features,
+        (place - along) / scale,
+        aside / scale,
+        scale ** L["power"],
+        scene.cases(rows),
+        lesson.is_test[rows],
     )
 
 
 def _learn_timing(examples: TimingExamples, steps: int) -> Corrections:
     taught, test = take(examples, ~examples.is_test), take(examples, examples.is_test)
-    shift, softness, weight = (c.astype(np.float32) for c in (taught.shift, taught.aside**2 + 1e-3, taught.weight))
+    shift, softness, weight = (
+        c.astype(np.float32) for c in (taught.shift, taught.aside**2 + 1e-3, taught.weight)
+    )
 
     def gradient(out: Array, batch: Array) -> Array:
         miss = out[:, 0] - shift[batch]
@@ -93,7 +111,9 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
     # Where devices report no speed, that of the complete trip stands in.
     complete = kalman.smooth(answer)
     true_speed = np.where(np.isnan(answer.speed), np.hypot(complete.vx, complete.vy), answer.speed)
-    wants_speed = np.isnan(scene.tracks.speed) & (hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03))
+    wants_speed = np.isnan(scene.tracks.speed) & (
+        hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03)
+    )
     rows = _thin(scene, (hidden | wants_speed).nonzero()[0].astype(np.int32), rng)
     spots = scene.trace(corrections)
     features, guess = scene.fusion_evidence(spots, rows)
@@ -135,7 +155,9 @@ def _learn_fusion(examples: FusionExamples, corrections: Corrections, steps: int
     misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)
     hidden = test.weight > 0
     heed = _best_heed(misses, test.case, hidden)
-    heed_speed = _best_heed(np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0)
+    heed_speed = _best_heed(
+        np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0
+    )
     proven = np.bincount(test.case[hidden], minlength=CASES) >= MIN_PROOF
     miss = misses[np.searchsorted(HEEDS, heed[test.case]), np.arange(len(out))]
     needed = miss / (htb.RADIUS_SCALES * np.exp(out[:, RADIUS]))
@@ -146,7 +168,11 @@ def _learn_fusion(examples: FusionExamples, corrections: Corrections, steps: int
         if alike.sum() >= MIN_PROOF:
             radius[routed, case] = np.quantile(needed[alike], 0.9)
     return corrections._replace(
-        fusion=trained, heed_position=heed, heed_speed=heed_speed, heed_radius=proven.astype(float), radius=radius
+        fusion=trained,
+        heed_position=heed,
+        heed_speed=heed_speed,
+        heed_radius=proven.astype(float),
+        radius=radius,
     )
 
 

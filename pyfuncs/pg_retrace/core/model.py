@@ -21,14 +21,18 @@ class Model(NamedTuple):
 
 def dumps(model: Model) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, format=FORMAT, **model.habits._asdict(), **flatten(model.corrections))
+    np.savez(
+        buffer, allow_pickle=False, format=FORMAT, **model.habits._asdict(), **flatten(model.corrections)
+    )
     return buffer.getvalue()
 
 
 def loads(stored: bytes) -> Model:
     arrays = dict(np.load(io.BytesIO(stored), allow_pickle=False))
     if arrays["format"] != FORMAT:
-        raise RetraceError("the fitted model has an unknown format", "Install the newest pg-retrace.", "XX001")
+        raise RetraceError(
+            "the fitted model has an unknown format", "Install the newest pg-retrace.", "XX001"
+        )
     return Model(Habits(*(arrays[name] for name in Habits._fields)), unflatten(arrays))
 
 
@@ -40,5 +44,7 @@ def flatten(corrections: Corrections) -> dict[str, Array]:
 
 
 def unflatten(arrays: dict[str, Array]) -> Corrections:
-    timing, fusion = ([arrays[key] for key in sorted(arrays) if key.startswith(f"{name}_")] for name in NETWORKS)
+    timing, fusion = (
+        [arrays[key] for key in sorted(arrays) if key.startswith(f"{name}_")] for name in NETWORKS
+    )
     return Corrections(timing, fusion, *(arrays[name] for name in Corrections._fields[2:]))

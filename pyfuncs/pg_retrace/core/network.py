@@ -31,7 +31,9 @@ def _forward(network: Network, features: Array) -> list[Array]:
     return values
 
 
-def train(features: Array, gradient: Gradient, widths: tuple[int, ...], steps: int, rate=4e-3, decay=0.05) -> Network:
+def train(
+    features: Array, gradient: Gradient, widths: tuple[int, ...], steps: int, rate=4e-3, decay=0.05
+) -> Network:
     """AdamW from a fixed seed. The untrained network answers 0, so it starts as no correction at all."""
     rng = np.random.default_rng(0)
     shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise((features.shape[1], *widths))]
@@ -55,7 +57,15 @@ def train(features: Array, gradient: Gradient, widths: tuple[int, ...], steps: i
                 slope = slope @ network[depth][:-1].T
                 slope *= values[depth] > 0
         layer_slopes[0][:-1][~varies] = 0
-        dense.adam(weights, slopes, mean, square, step + 1, rate * min((step + 1) / 50, 1.5 - 1.5 * step / steps, 1), decay)
+        dense.adam(
+            weights,
+            slopes,
+            mean,
+            square,
+            step + 1,
+            rate * min((step + 1) / 50, 1.5 - 1.5 * step / steps, 1),
+            decay,
+        )
     return network
 
 

@@ -41,13 +41,17 @@ class Restored(NamedTuple):
     position_source: Array  # Verdicts
     speed_source: Array
     radius_m: Array
+    shifted: Array  # the row's trip is offset from the map
 
 
-def restore(fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None) -> Restored:
+def restore(
+    fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None
+) -> Restored:
     """A row for each fix, and with `every_s` one for each tick inside a trip; by vehicle and time."""
     streets = None if imputer else knowledge.streets
     prepared = prepare(fixes, streets.graph.origin if streets else None)
     tracks, rows = _add_ticks(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
+    shifted = np.zeros(len(prepared.on_map), bool)
     if imputer:
         estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
         how = np.full(len(rows), Verdict.TGAIN, np.uint8)
@@ -55,8 +59,7 @@ def restore(fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, im
         scene = htb.Scene(tracks, prepared.on_map, streets, knowledge.clock)
         estimate, road = htb.estimate(scene, knowledge.corrections)
         how = np.where(road >= 0, np.uint8(Verdict.ROAD), np.uint8(Verdict.MOTION))
-        if scene.found is not None:
-            how[scene.found.offset[tracks.trip]] = Verdict.MAP_OFFSET
+        shifted = scene.shifted
     hidden = np.isnan(tracks.x)
     lonely = (np.bincount(tracks.trip, ~hidden) == 1)[tracks.trip]  # one position has no speed or direction
     missing = np.uint8(Verdict.MISSING)
@@ -75,6 +78,7 @@ def restore(fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, im
         np.where(position_source == missing, how, position_source),
         np.where(speed_source == missing, np.where(lonely, np.uint8(Verdict.SINGLE_FIX), how), speed_source),
         np.where(hidden, estimate.radius, np.nan),
+        shifted[tracks.trip],
     )
     if len(prepared.rows) == len(fixes.t):
         return in_trips
@@ -130,4 +134,5 @@ def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
         prepared.position[rows],
         prepared.speed[rows],
         copied(in_trips.radius_m, np.nan),
+        copied(in_trips.shifted, False),
     )

@@ -10,7 +10,9 @@ from pg_retrace.core.tables import Array, Fixes, expand
 from pg_retrace.errors import RetraceError
 
 FORMAT = b"T1"
-RECORD = np.dtype([("t", "<f8"), ("lon", "<i4"), ("lat", "<i4"), ("speed_kmh", "<f2"), ("heading_deg", "<f2")])
+RECORD = np.dtype(
+    [("t", "<f8"), ("lon", "<i4"), ("lat", "<i4"), ("speed_kmh", "<f2"), ("heading_deg", "<f2")]
+)
 STEPS_PER_DEGREE = 1e7
 
 
@@ -21,7 +23,10 @@ def pack(fixes: Fixes, starts: Array) -> list[bytes]:
     records["lon"] = np.rint(((fixes.lon + 180) % 360 - 180) * STEPS_PER_DEGREE)
     records["lat"] = np.rint(fixes.lat * STEPS_PER_DEGREE)
     records["heading_deg"] = fixes.heading_deg.clip(-1, 361)
-    return [FORMAT + records[a:b].tobytes() for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
+    return [
+        FORMAT + records[a:b].tobytes()
+        for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)
+    ]
 
 
 def size(track: bytes) -> int:
@@ -31,7 +36,9 @@ def size(track: bytes) -> int:
 
 def unpack(tracks: list[bytes]) -> Fixes:
     """Each track is numbered as a vehicle of its own."""
-    if not all(track.startswith(FORMAT) and (len(track) - len(FORMAT)) % RECORD.itemsize == 0 for track in tracks):
+    if not all(
+        track.startswith(FORMAT) and (len(track) - len(FORMAT)) % RECORD.itemsize == 0 for track in tracks
+    ):
         raise RetraceError("a stored trip has an unknown format", "Install the newest pg-retrace.", "XX001")
     records = np.frombuffer(b"".join(memoryview(track)[len(FORMAT) :] for track in tracks), RECORD)
     return Fixes(

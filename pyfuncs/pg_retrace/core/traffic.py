@@ -36,7 +36,9 @@ class Traffic(NamedTuple):
     sums: Array
 
 
-NO_HABITS = Habits(*np.zeros((2, 0), np.int64), np.zeros((0, pace.SUMS), np.float32), *np.zeros((3, 0), np.int64))
+NO_HABITS = Habits(
+    *np.zeros((2, 0), np.int64), np.zeros((0, pace.SUMS), np.float32), *np.zeros((3, 0), np.int64)
+)
 NO_CELLS = Cells(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))
 
 
@@ -54,7 +56,9 @@ def lay_over(graph: Graph, habits: Habits) -> Traffic:
     first_cell[road[exists]] = offsets(habits.cells)[:-1][exists]
 
     turn_from, _ = expand(np.diff(graph.first_turn))
-    (before, has_before), (after, has_after) = (find_roads(graph, ids) for ids in (habits.turn_from, habits.turn_to))
+    (before, has_before), (after, has_after) = (
+        find_roads(graph, ids) for ids in (habits.turn_from, habits.turn_to)
+    )
     keys, taken = np.append(turn_from * np.int64(roads) + graph.turn_to, roads**2), before * roads + after
     turn = np.searchsorted(keys, taken)
     exists = has_before & has_after & (keys[turn] == taken)

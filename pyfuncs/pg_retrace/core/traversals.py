@@ -8,6 +8,7 @@ from pg_retrace.core.graph import FERRY, Graph
 from pg_retrace.core.match import Match
 from pg_retrace.core.tables import Array, Tracks, run_starts, take
 
+BREAKS = ("silence", "off_road", "disconnected")
 SURE_STEP_S = 90.0  # roads between fixes this far apart count half
 
 
@@ -66,3 +67,13 @@ def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]
     )
     driven = (~partial | (end - start > 1)).nonzero()[0]
     return take(every, driven), driven
+
+
+def breaks(tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Array:
+    """For each traversal: 0 if it joins the one before, or else 1 + the index of the cause in BREAKS."""
+    part = found.pieces.part[piece]
+    off_road_so_far = np.cumsum((found.part < 0) & ~np.isnan(tracks.x))
+    placed = (found.part >= 0).nonzero()[0]
+    off_road_before = off_road_so_far[placed[np.searchsorted(found.part[placed], part)]]
+    is_new = [np.diff(column, prepend=column[:1]) != 0 for column in (passed.trip, off_road_before, part)]
+    return np.select(is_new, [1, 2, 3], 0)

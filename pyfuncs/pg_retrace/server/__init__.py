@@ -20,7 +20,10 @@ Result = TypeVar("Result")
 
 _server = ctypes.CDLL(None)
 interrupt.watch(
-    *(ctypes.addressof(ctypes.c_int.in_dll(_server, name)) for name in ("QueryCancelPending", "ProcDiePending"))
+    *(
+        ctypes.addressof(ctypes.c_int.in_dll(_server, name))
+        for name in ("QueryCancelPending", "ProcDiePending")
+    )
 )
 
 

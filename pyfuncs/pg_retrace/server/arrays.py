@@ -27,3 +27,15 @@ def epoch_seconds(microseconds: Array) -> Array:
 def timestamps(seconds: Array) -> bytes:
     """Epoch seconds, ready for `retrace._timestamps`."""
     return bytes(np.rint((seconds - SERVER_EPOCH_S) * 1e6).astype(np.int64).tobytes())
+
+
+def join(sent: list[bytes]) -> bytes:
+    """Several non-empty arrays of one type, as if they had been sent as one."""
+    if len(sent) == 1:
+        return sent[0]
+    count = sum(map(length, sent)).to_bytes(4, "big")
+    return b"".join([sent[0][:12], count, sent[0][16:20], *(one[20:] for one in sent)])
+
+
+def length(sent: bytes) -> int:
+    return int.from_bytes(sent[12:16], "big")

@@ -5,14 +5,20 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import exp
+from cython.cimports.libc.math import cos, exp, isnan, pi, sin
 from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, FloatRows, Floats, Index, Ints
+from cython.cimports.pg_retrace.core.kernels.nearby import Finder
 
+from pg_retrace.core.kernels import sphere
 from pg_retrace.core.tables import Array
 
 Q = cython.declare(cython.double[8])
+
+
 def tune(i: Index, v: float) -> None:
     Q[i] = v
+
+
 for _i, _v in enumerate([2.0, 0.5, 0.25, 0.12, 0.3, 0.5]):
     Q[_i] = _v
 
@@ -32,17 +38,32 @@ class Reader:
     neighbour: Ints
     bins: cython.int
     kinship: Doubles  # of two cells of a road, by the number of slots between them
+    finder: Finder
+    twin: Ints
+    plane: object
     level: cython.int
     count: float
 
     def __init__(self, graph: Any, cube: Any) -> None:
-        self.kind, self.typical, self.road_level, self.rhythm = graph.kind, cube.typical, cube.level, cube.rhythm
+        self.kind, self.typical, self.road_level, self.rhythm = (
+            graph.kind,
+            cube.typical,
+            cube.level,
+            cube.rhythm,
+        )
         self.first_cell, self.slot, self.passes = cube.first_cell, cube.slot, cube.passes
-        self.residual, self.first_neighbour, self.neighbour = cube.residual, cube.first_neighbour, cube.neighbour
+        self.residual, self.first_neighbour, self.neighbour = (
+            cube.residual,
+            cube.first_neighbour,
+            cube.neighbour,
+        )
+        self.finder, self.twin, self.plane = Finder(graph), graph.twin, sphere.Plane(graph.origin)
         self.bins = self.rhythm.shape[1] // 7
         hours = np.arange(7 * self.bins) * (24 / self.bins)
         by_clock, by_week = np.minimum(hours % 24, -hours % 24), np.minimum(hours, 168 - hours)
-        self.kinship = Q[2] * np.exp(-by_clock / 1.5) * (by_clock < 4) + Q[3] * np.exp(-by_week / 1.5) * (by_week < 4)
+        self.kinship = Q[2] * np.exp(-by_clock / 1.5) * (by_clock < 4) + Q[3] * np.exp(-by_week / 1.5) * (
+            by_week < 4
+        )
 
     @cython.cfunc
     def log_speed(self, road: Index, slot: Index) -> float:
@@ -84,6 +105,27 @@ class Reader:
             raise IndexError("no such cell")
         speed = exp(self.log_speed(road, slot))
         return speed, self.count, self.level
+
+    def speed_at(self, lon: float, lat: float, heading_deg: float, slot: Index) -> float:
+        """In m/s, on the nearest road, or 0 if there is none. Without a heading both directions are pooled."""
+        x, y = self.plane.project(lon, lat)
+        road, lowest = -1, 1e30
+        for k in range(self.finder.find(x, y, 80, 1 if isnan(heading_deg) else 6)):
+            spot = self.finder.spots[k]
+            if not isnan(heading_deg):
+                angle = heading_deg * pi / 180
+                spot.distance += 30 * (1 - sin(angle) * spot.east - cos(angle) * spot.north)
+            if spot.distance < lowest:
+                road, lowest = spot.road, spot.distance
+        if road < 0:
+            return 0
+        speed = self.cell(road, slot)[0]
+        if not isnan(heading_deg) or self.twin[road] < 0:
+            return speed
+        weight = self.count + 0.5 ** (2 * self.level)
+        opposite = self.cell(self.twin[road], slot)[0]
+        other_weight = self.count + 0.5 ** (2 * self.level)
+        return (weight + other_weight) / (weight / speed + other_weight / opposite)
 
     def speeds(self, road: Ints, slot: Ints) -> Array:
         result = np.empty(road.shape[0])

@@ -53,7 +53,13 @@ class Cleaner:
 
     def __init__(self, fixes: Fixes, points: Array) -> None:
         n = len(points)
-        self.t, self.lon, self.lat, self.kmh, self.point = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh, points
+        self.t, self.lon, self.lat, self.kmh, self.point = (
+            fixes.t,
+            fixes.lon,
+            fixes.lat,
+            fixes.speed_kmh,
+            points,
+        )
         self.position, self.speed = np.zeros((2, n), np.uint8)
         self.trip, self.original, self.sound, self.score, self.parent = np.full((5, n), -1, np.int32)
 
@@ -256,7 +262,9 @@ class Cleaner:
             low, high = start, stop
             if after - k > 1:
                 limit = self.sound[after] if after < self.count else end
-                while low > first and self.trip[low - 1] < 0 and self.t[start] - self.t[low - 1] <= OVERHANG_S:
+                while (
+                    low > first and self.trip[low - 1] < 0 and self.t[start] - self.t[low - 1] <= OVERHANG_S
+                ):
                     low -= 1
                 while high + 1 < limit and self.t[high + 1] - self.t[stop] <= OVERHANG_S:
                     high += 1
@@ -302,7 +310,9 @@ class Cleaner:
             if seconds < 5:  # too short for the movement to stand out from the noise
                 continue
             anchor = k
-            usable = self.speed[a] == OBSERVED and self.speed[b] == OBSERVED and min(self.kmh[a], self.kmh[b]) > 0
+            usable = (
+                self.speed[a] == OBSERVED and self.speed[b] == OBSERVED and min(self.kmh[a], self.kmh[b]) > 0
+            )
             if usable and seconds <= 120 and metres > 5 * seconds + 10:
                 ratio = (self.kmh[a] + self.kmh[b]) / 7.2 * seconds / metres
                 steps += 1

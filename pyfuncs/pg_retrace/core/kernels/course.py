@@ -54,7 +54,11 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     for p in range(road.shape[0]):
         size = (length[road[p]] + 1e-9) / cells[p]
         cell: Index = min(cython.cast(Index, enter[p] / size), cells[p] - 1)
-        v, offset, ends_part = first_vertex[road[p]], enter[p], p + 1 == road.shape[0] or part[p + 1] != part[p]
+        v, offset, ends_part = (
+            first_vertex[road[p]],
+            enter[p],
+            p + 1 == road.shape[0] or part[p + 1] != part[p],
+        )
         first_node[p], closing = n, False
         while True:
             while v + 2 < first_vertex[road[p] + 1] and vertex_offset[v + 1] < offset:
@@ -77,7 +81,13 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
 
 
 def place(
-    tracks: Tracks, key_rows: Array, key_pieces: Array, key_alongs: Array, course: Course, pieces: Any, first_nodes: Array
+    tracks: Tracks,
+    key_rows: Array,
+    key_pieces: Array,
+    key_alongs: Array,
+    course: Course,
+    pieces: Any,
+    first_nodes: Array,
 ) -> tuple[Array, Array, Array]:
     """For each row: its metres along the course, the node before it, and its part (-1 if it has no place)."""
     trip: Ints = tracks.trip
@@ -130,7 +140,12 @@ def place(
             while i > key_row[k] and u < last_node and node_along[u] <= high:
                 if piece_part[node_piece[u + 1]] != here:
                     break
-                dx, dy, px, py = node_x[u + 1] - node_x[u], node_y[u + 1] - node_y[u], x[i] - node_x[u], y[i] - node_y[u]
+                dx, dy, px, py = (
+                    node_x[u + 1] - node_x[u],
+                    node_y[u + 1] - node_y[u],
+                    x[i] - node_x[u],
+                    y[i] - node_y[u],
+                )
                 share = min(max((px * dx + py * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
                 squared = (px - share * dx) ** 2 + (py - share * dy) ** 2
                 if squared < nearest:
@@ -141,7 +156,9 @@ def place(
             while blocks > 0 and block_mean[blocks - 1] > block_mean[blocks]:
                 block_size[blocks - 1] += block_size[blocks]
                 block_mean[blocks - 1] += (
-                    (block_mean[blocks] - block_mean[blocks - 1]) * block_size[blocks] / block_size[blocks - 1]
+                    (block_mean[blocks] - block_mean[blocks - 1])
+                    * block_size[blocks]
+                    / block_size[blocks - 1]
                 )
                 blocks -= 1
             blocks += 1
@@ -152,7 +169,11 @@ def place(
                 v, along[i] = node[i], block_mean[b]
                 while v > 0 and node_along[v] > along[i] and piece_part[node_piece[v - 1]] == part[i]:
                     v -= 1
-                while v + 2 <= last_node and node_along[v + 1] < along[i] and piece_part[node_piece[v + 2]] == part[i]:
+                while (
+                    v + 2 <= last_node
+                    and node_along[v + 1] < along[i]
+                    and piece_part[node_piece[v + 2]] == part[i]
+                ):
                     v += 1
                 node[i] = v
     return alongs, nodes, parts

@@ -104,7 +104,10 @@ class Fusion:
             j = self.near[2 + side, j]
             if j < 0:
                 break
-            f[16 + 2 * step], f[17 + 2 * step] = self.reported[j] - speed, 2 / sqrt(abs(self.t[j] - self.t[i]))
+            f[16 + 2 * step], f[17 + 2 * step] = (
+                self.reported[j] - speed,
+                2 / sqrt(abs(self.t[j] - self.t[i])),
+            )
             if step == 0:
                 f[20] = self.reported[j] == 0
         j = i
@@ -186,12 +189,18 @@ class Fusion:
                 self.turn(f + 59, self.x[i] - x, self.y[i] - y, 1)
             elif a < i < b and not self.added[i]:
                 # Where the row would be if the device logged by distance.
-                share = cython.cast(cython.double, self.near[6, i] - self.near[6, a]) / (self.near[6, b] - self.near[6, a])
+                share = cython.cast(cython.double, self.near[6, i] - self.near[6, a]) / (
+                    self.near[6, b] - self.near[6, a]
+                )
                 dx, dy = self.x[b] - self.x[a], self.y[b] - self.y[a]
                 self.turn(f + 61, self.x[a] + share * dx - x, self.y[a] + share * dy - y, 1 / scale)
-            if not isnan(self.speed[i]):  # reported speeds close by are better than any derived from positions
+            if not isnan(
+                self.speed[i]
+            ):  # reported speeds close by are better than any derived from positions
                 p, q = self.near[2, i], self.near[3, i]
-                apart = min(self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9)
+                apart = min(
+                    self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9
+                )
                 speed += (self.speed[i] - speed) * 4 / (8 + apart)
             guess[0, r], guess[1, r], guess[2, r], guess[3, r] = x, y, self.east, self.north
             guess[6, r], guess[7, r], guess[8, r] = scale, speed, self.t[b] - self.t[a]

@@ -121,7 +121,10 @@ def smooth(tracks: Tracks) -> Smoothed:
                     doubt = min(1.0, state[i].vv / (moving * moving))  # of the direction, in radians²
                     vx, vy = vx / moving, vy / moving
                     # A heading that the positions contradict is more likely stuck than right.
-                    if not isnan(heading[i]) and vx * sin(heading[i]) + vy * cos(heading[i]) > 0.9 - 3 * doubt:
+                    if (
+                        not isnan(heading[i])
+                        and vx * sin(heading[i]) + vy * cos(heading[i]) > 0.9 - 3 * doubt
+                    ):
                         trust = doubt / (doubt + 0.05)
                         vx, vy = vx + trust * (sin(heading[i]) - vx), vy + trust * (cos(heading[i]) - vy)
                         doubt *= 1 - trust

@@ -94,10 +94,6 @@ class Finder:
         self.spots[place] = spot
         return count
 
-    def around(self, x: float, y: float, radius: float) -> list[dict[str, Any]]:
-        """The spots near one point, for callers that are not compiled."""
-        return [self.spots[k] for k in range(self.find(x, y, radius, 4))]
-
     def distances(self, x: Doubles, y: Doubles, radius: float) -> Array:
         """From each point to the nearest road, or `radius` if that is less."""
         result = np.empty(x.shape[0])

@@ -23,8 +23,12 @@ REPORTS = cython.declare(Index, 7)
 REPORTED = cython.declare(Index, 8)
 
 R = cython.declare(cython.double[8])
+
+
 def tune(i: Index, v: float) -> None:
     R[i] = v
+
+
 for _i, _v in enumerate([8, 12, 15, 2, 5]):
     R[_i] = _v
 
@@ -43,7 +47,13 @@ class Pace(NamedTuple):
 
 @cython.cfunc
 def spread_over(
-    along: cython.p_double, nodes: Index, v: Index, low: float, high: float, amount: float, into: cython.p_double
+    along: cython.p_double,
+    nodes: Index,
+    v: Index,
+    low: float,
+    high: float,
+    amount: float,
+    into: cython.p_double,
 ) -> cython.int:
     """Shares an amount among the stretches between two places. Node v is near the first."""
     while v > 0 and along[v] > low:
@@ -73,7 +83,11 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
         return
     totals: cython.double[:, ::1] = np.zeros((3, nodes))
     line = cython.address(node_along[0])
-    seconds, metres, speeds = cython.address(totals[0, 0]), cython.address(totals[1, 0]), cython.address(totals[2, 0])
+    seconds, metres, speeds = (
+        cython.address(totals[0, 0]),
+        cython.address(totals[1, 0]),
+        cython.address(totals[2, 0]),
+    )
     a: Index = -1
     for b in range(t.shape[0]):
         if part[b] < 0:
@@ -135,7 +149,9 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
         per_metre = 1 / (seen[METRES] + R[2])
         mean = (seen[PACE] + R[2] / usual) * per_metre
         free = min(1 / ((seen[SPEED] + R[2] * 1.15 * usual) * per_metre), 0.98 * mean)
-        variance = max((seen[PACE_SQUARED] + R[2] * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean)
+        variance = max(
+            (seen[PACE_SQUARED] + R[2] * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean
+        )
         if v + 1 < nodes:
             metres = along[v + 1] - along[v]
             out[0, v + 1] = out[0, v] + metres * mean * slowed

@@ -7,7 +7,7 @@ keeps angles, has no seam at longitude 180, and stretches lengths by 0.15 % at 5
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import atan2, cos, fabs, pi, sin, sqrt
+from cython.cimports.libc.math import NAN, atan2, cos, fabs, pi, sin, sqrt
 from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Index, Ints
 
 from pg_retrace.core.tables import Array
@@ -16,15 +16,37 @@ EARTH_RADIUS_M = 6_371_008.8
 RADIUS = cython.declare(cython.double, EARTH_RADIUS_M)
 
 
+@cython.cfunc
+def to_vector(lon: float, lat: float, point: cython.p_double) -> cython.int:
+    if fabs(lon) <= 360 and fabs(lat) <= 90:
+        east, north = lon * (pi / 180), lat * (pi / 180)
+        ring = RADIUS * cos(north)
+        point[0], point[1], point[2] = ring * cos(east), ring * sin(east), RADIUS * sin(north)
+    else:
+        point[0] = point[1] = point[2] = NAN
+    return 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def to_plane(point: cython.p_double, axes: cython.p_double) -> tuple[float, float]:
+    east = north = up = 0.0
+    for k in range(3):
+        east, north, up = (
+            east + point[k] * axes[k],
+            north + point[k] * axes[3 + k],
+            up + point[k] * axes[6 + k],
+        )
+    scale = 2 * RADIUS / max(RADIUS + up, 1.0)
+    return scale * east, scale * north
+
+
 def vectors(lon: Doubles, lat: Doubles) -> Array:
     """(n, 3) metres from the Earth's centre. NaN where the degrees are not a place."""
-    result = np.full((lon.shape[0], 3), np.nan)
+    result = np.empty((lon.shape[0], 3))
     out: cython.double[:, ::1] = result
     for i in range(lon.shape[0]):
-        if fabs(lon[i]) <= 360 and fabs(lat[i]) <= 90:
-            east, north = lon[i] * (pi / 180), lat[i] * (pi / 180)
-            ring = RADIUS * cos(north)
-            out[i, 0], out[i, 1], out[i, 2] = ring * cos(east), ring * sin(east), RADIUS * sin(north)
+        to_vector(lon[i], lat[i], cython.address(out[i, 0]))
     return result
 
 
@@ -42,19 +64,15 @@ def planes(origins: cython.double[:, ::1]) -> Array:
     return result
 
 
-def project(points: cython.double[:, ::1], axes: cython.double[:, :, ::1], plane: Ints) -> tuple[Array, Array]:
+def project(
+    points: cython.double[:, ::1], axes: cython.double[:, :, ::1], plane: Ints
+) -> tuple[Array, Array]:
     """x and y of each vector on its plane."""
     xs, ys = np.empty(points.shape[0]), np.empty(points.shape[0])
     x: Doubles = xs
     y: Doubles = ys
     for i in range(points.shape[0]):
-        east = north = up = 0.0
-        for k in range(3):
-            east += points[i, k] * axes[plane[i], 0, k]
-            north += points[i, k] * axes[plane[i], 1, k]
-            up += points[i, k] * axes[plane[i], 2, k]
-        scale = 2 * RADIUS / max(RADIUS + up, 1.0)
-        x[i], y[i] = scale * east, scale * north
+        x[i], y[i] = to_plane(cython.address(points[i, 0]), cython.address(axes[plane[i], 0, 0]))
     return xs, ys
 
 
@@ -85,3 +103,19 @@ def north(x: Doubles, y: Doubles, axes: cython.double[:, :, ::1], plane: Ints) -
         # The gradient of the height above the equator's plane.
         angle[i] = atan2(-2 * u * (sin_lat + v * cos_lat), cos_lat * (1 + u * u - v * v) - 2 * v * sin_lat)
     return angles
+
+
+@cython.final
+@cython.cclass
+class Plane:
+    """Projects one point at a time, without making arrays."""
+
+    axes: cython.double[:, :, ::1]
+
+    def __init__(self, origin: Array) -> None:
+        self.axes = planes(origin.reshape(1, 3))
+
+    def project(self, lon: float, lat: float) -> tuple[float, float]:
+        point = cython.declare(cython.double[3])
+        to_vector(lon, lat, point)
+        return to_plane(point, cython.address(self.axes[0, 0, 0]))

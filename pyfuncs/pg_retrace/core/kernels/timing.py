@@ -102,7 +102,12 @@ class Timing:
     @cython.cfunc
     def reached(self, blend: Blend, elapsed: float) -> float:
         """Metres driven, by this timetable, some seconds into the gap."""
-        time = elapsed + blend.free * self.at_a.free + blend.mean * self.at_a.mean + blend.spread * self.at_a.spread
+        time = (
+            elapsed
+            + blend.free * self.at_a.free
+            + blend.mean * self.at_a.mean
+            + blend.spread * self.at_a.spread
+        )
         low: Index = self.node[self.a]
         size: Index = self.node[self.b] + 1 - low
         while size > 1:
@@ -134,7 +139,9 @@ class Timing:
         usual = abs(self.totals(j).mean - self.totals(i).mean)
         out[6] = 4 * (usual - abs(self.t[j] - self.t[i])) / (usual + abs(self.t[j] - self.t[i]) + 10)
         v = self.node[i]
-        out[7] = (self.node_along[v + 1] - self.node_along[v]) / (self.mean[v + 1] - self.mean[v] + 1e-9) / 5 - 1.5
+        out[7] = (self.node_along[v + 1] - self.node_along[v]) / (
+            self.mean[v + 1] - self.mean[v] + 1e-9
+        ) / 5 - 1.5
         return speed
 
     def describe(self, rows: Ints) -> tuple[Array, Array, Array]:
@@ -163,19 +170,30 @@ class Timing:
                     blend = Blend(0, 1, (seconds - mean) / (self.at_b.spread - self.at_a.spread + 1e-9))
                 elif seconds > free:
                     blend = Blend((mean - seconds) / (mean - free), (seconds - free) / (mean - free), 0)
-                start = self.context(cython.address(shared[0]), a, cython.address(self.before[0]), metres / seconds)
-                finish = self.context(cython.address(shared[8]), b, cython.address(self.after[0]), metres / seconds)
+                start = self.context(
+                    cython.address(shared[0]), a, cython.address(self.before[0]), metres / seconds
+                )
+                finish = self.context(
+                    cython.address(shared[8]), b, cython.address(self.after[0]), metres / seconds
+                )
                 straight = sqrt((self.x[b] - self.x[a]) ** 2 + (self.y[b] - self.y[a]) ** 2)
                 first, last = self.node[a], self.node[b] + 1
                 shared[16], shared[17] = sqrt(sqrt(seconds)) - 2.5, metres / seconds / 4 - 2
-                shared[18], shared[19] = 4 * (seconds - mean) / (seconds + mean), 4 * (seconds - free) / (seconds + free)
+                shared[18], shared[19] = (
+                    4 * (seconds - mean) / (seconds + mean),
+                    4 * (seconds - free) / (seconds + free),
+                )
                 shared[20] = 4 * (metres - straight) / (metres + 20)
                 shared[21] = sqrt(
                     (self.passes[last] - self.passes[first]) / (self.node_along[last] - self.node_along[first] + 1)
                 ) - 1.5  # fmt: skip
                 shared[22] = sqrt(self.at_b.spread - self.at_a.spread + 1e-9) * 10 / (seconds + 5)
                 shared[23] = not isnan(self.speed[i])
-                shared[24] = 0 if shared[23] == 0 else 4 * (self.odometer[b] - self.odometer[a] - metres) / (metres + 20)
+                shared[24] = (
+                    0
+                    if shared[23] == 0
+                    else 4 * (self.odometer[b] - self.odometer[a] - metres) / (metres + 20)
+                )
                 shared[25] = (self.t[b] - self.t[a]) / (self.rank[b] - self.rank[a])
             f = cython.address(feature[r, 0])
             for k in range(25):
@@ -199,13 +217,22 @@ class Timing:
             for k in range(2):
                 f[32 + 2 * k] = self.reached(blend, elapsed - leeway * (0.5 + k))
                 f[33 + 2 * k] = self.reached(blend, elapsed + leeway * (0.5 + k))
-            f[36], f[37], f[38], f[39] = 0, metres, min(start * elapsed, metres), max(metres - finish * (seconds - elapsed), 0.0)
+            f[36], f[37], f[38], f[39] = (
+                0,
+                metres,
+                min(start * elapsed, metres),
+                max(metres - finish * (seconds - elapsed), 0.0),
+            )
             f[40] = f[41] = f[42] = base
             if not self.added[i]:  # devices that log by distance give progress away by when they log
                 f[40] = metres * (self.rank[i] - self.rank[a]) / (self.rank[b] - self.rank[a])
                 f[41] = self.reached(by_free, f[40] / metres * seconds)
             if shared[23]:
-                f[42] = metres * (self.odometer[i] - self.odometer[a] + u) / (self.odometer[b] - self.odometer[a] + 1)
+                f[42] = (
+                    metres
+                    * (self.odometer[i] - self.odometer[a] + u)
+                    / (self.odometer[b] - self.odometer[a] + 1)
+                )
             for k in range(25, 43):
                 f[k] = (f[k] - base) * per_scale
             f[43], f[44], f[45] = 4 * u - 2, sqrt(sqrt(elapsed)) - 2, sqrt(sqrt(seconds - elapsed)) - 2
@@ -217,7 +244,10 @@ class Timing:
             if not self.added[i]:
                 f[49] = sqrt(shared[25]) - 2
                 p, q = self.previous[i], self.following[i]
-                f[50], f[51] = (self.t[i] - self.t[p]) / shared[25] - 1, (self.t[q] - self.t[i]) / shared[25] - 1
+                f[50], f[51] = (
+                    (self.t[i] - self.t[p]) / shared[25] - 1,
+                    (self.t[q] - self.t[i]) / shared[25] - 1,
+                )
                 f[52] = (elapsed / (self.rank[i] - self.rank[a]) / shared[25] - 1) * 3
                 f[53] = ((seconds - elapsed) / (self.rank[b] - self.rank[i]) / shared[25] - 1) * 3
                 if self.previous[p] >= 0:
@@ -239,10 +269,16 @@ class Timing:
                 if squared < nearest:
                     nearest, best = squared, v
             size = self.node_along[best + 1] - self.node_along[best] + 1e-6
-            dx, dy = (self.node_x[best + 1] - self.node_x[best]) / size, (self.node_y[best + 1] - self.node_y[best]) / size
+            dx, dy = (
+                (self.node_x[best + 1] - self.node_x[best]) / size,
+                (self.node_y[best + 1] - self.node_y[best]) / size,
+            )
             px, py = x[r] - self.node_x[best], y[r] - self.node_y[best]
             ahead = min(max(px * dx + py * dy, -5.0), size + 5)
-            place[r], distance[r] = self.node_along[best] + ahead, sqrt((px - ahead * dx) ** 2 + (py - ahead * dy) ** 2)
+            place[r], distance[r] = (
+                self.node_along[best] + ahead,
+                sqrt((px - ahead * dx) ** 2 + (py - ahead * dy) ** 2),
+            )
         return places, distances
 
     @cython.cfunc

@@ -18,8 +18,12 @@ from cython.cimports.pg_retrace.core.kernels.nearby import Finder
 from pg_retrace.core.tables import Array, Tracks
 
 P = cython.declare(cython.double[24])
+
+
 def tune(i: Index, v: float) -> None:
     P[i] = v
+
+
 for _i, _v in enumerate([80, 400, 2.5, 5.5, 6, 14, 8, 0.12, 0.7, 7, 4, 1.5, 1.0, 6, 0.1, 0.006]):
     P[_i] = _v
 
@@ -126,7 +130,14 @@ class Matcher:
 
     @cython.cfunc
     def leave(
-        self, road: Index, offset: float, cost: float, metres: float, parent: Index, source: Index, bound: float
+        self,
+        road: Index,
+        offset: float,
+        cost: float,
+        metres: float,
+        parent: Index,
+        source: Index,
+        bound: float,
     ) -> cython.int:
         """Drives to the end of a road, and offers each road that follows."""
         rest = self.length[road] - offset
@@ -173,7 +184,9 @@ class Matcher:
                         cost = self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
                 elif old.road >= 0 and self.twin[old.road] == new.road:
                     metres = fabs(self.length[new.road] - new.offset - old.offset)
-                    cost = self.offer(k, old.cost + P[13] + fabs(metres - straight) * self.per_metre, s, U_TURN)
+                    cost = self.offer(
+                        k, old.cost + P[13] + fabs(metres - straight) * self.per_metre, s, U_TURN
+                    )
                 best = min(best, cost)
         if count == 0:
             return 0
@@ -279,7 +292,9 @@ class Matcher:
             return 0
         if state.via == U_TURN:
             self.pieces[last, 2] = max(self.pieces[last, 2], self.length[state.road] - offset)
-            return self.add_piece(state.road, min(self.length[state.road] - self.pieces[last, 2], offset), offset)
+            return self.add_piece(
+                state.road, min(self.length[state.road] - self.pieces[last, 2], offset), offset
+            )
         self.pieces[last, 2] = self.length[self.states[state.parent].road]
         end = state.via
         while self.paths[end] >= 0:
@@ -337,4 +352,9 @@ class Matcher:
                     piece[k], offset[k] = self.piece_count - 1, self.pieces[self.piece_count - 1, 2]
             first = end
         road, enter, leave, part = self.pieces.base[: self.piece_count].T.copy()
-        return Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32)), key_pieces, key_offsets, distances
+        return (
+            Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32)),
+            key_pieces,
+            key_offsets,
+            distances,
+        )

@@ -1,0 +1,103 @@
+"""Runs a user's query for fixes, with the user's rights, and hands its rows on in batches of whole vehicles."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import plpy
+
+from pg_retrace.errors import LimitError, RetraceError
+from pg_retrace.server import arrays, snapshot
+from pg_retrace.server.points import Packed
+
+MAX_VEHICLE_FIXES = 2_000_000
+BATCH_ROWS = 8_000
+
+NUMBERS = ("smallint", "integer", "bigint", "real", "double precision", "numeric")
+# For each column that is read: the types that it may have.
+COLUMN_TYPES = {
+    "ts": ("timestamp with time zone", "timestamp without time zone"),
+    "geom": ("geometry", "geography"),
+    "speed_kmh": NUMBERS,
+    "heading_deg": NUMBERS,
+    "fix_id": (*NUMBERS[:3], "numeric"),
+}
+
+
+def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[list[str | None], Packed]]:
+    cursor = plpy.cursor(_by_vehicle(query, timezone, every_s))
+    waiting: list[dict[str, Any]] = []
+    waiting_rows = 0.0
+    for vehicle in cursor:
+        rows = arrays.length(vehicle["ts"])
+        check_size(rows, f"vehicle {vehicle['name']!r} has")
+        expected = rows + (vehicle["ticks"] or 0)
+        if waiting and waiting_rows + expected > BATCH_ROWS:
+            yield _joined(waiting)
+            waiting, waiting_rows = [], 0
+        waiting.append(vehicle)
+        waiting_rows += expected
+    cursor.close()
+    if waiting:
+        yield _joined(waiting)
+
+
+def check_size(rows: int, subject: str) -> None:
+    if rows > MAX_VEHICLE_FIXES:
+        raise LimitError(
+            f"{subject} {rows:,} fixes; the limit in one call is {MAX_VEHICLE_FIXES:,}",
+            "Restore a shorter period in each call.",
+        )
+
+
+def _joined(vehicles: list[dict[str, Any]]) -> tuple[list[str | None], Packed]:
+    def column(name: str) -> bytes | None:
+        return arrays.join([vehicle[name] for vehicle in vehicles]) if name in vehicles[0] else None
+
+    return [vehicle["name"] for vehicle in vehicles], Packed(
+        [arrays.length(vehicle["ts"]) for vehicle in vehicles],
+        arrays.join([vehicle["ts"] for vehicle in vehicles]),
+        b"".join(vehicle["points"] for vehicle in vehicles),
+        *map(column, Packed._fields[3:]),
+    )
+
+
+def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
+    """The query runs under the caller's search_path, so everything of ours is qualified."""
+    source = f"(\n{query.rstrip().rstrip(';')}\n) AS given"
+    types, postgis = _column_types(source), snapshot.postgis()
+    ts = "ts" if types["ts"] == COLUMN_TYPES["ts"][0] else f"ts AT TIME ZONE {plpy.quote_literal(timezone)}"
+    casts = {"speed_kmh": "float8", "heading_deg": "float8", "fix_id": "int8"}
+    numbers = {"ordinal": "pg_catalog.row_number() OVER ()", "ts": ts}
+    numbers |= {name: f"{name}::pg_catalog.{cast}" for name, cast in casts.items() if name in types}
+    ticks = "0"
+    if every_s:
+        finite = "FILTER (WHERE pg_catalog.isfinite(ts))"
+        ticks = f"pg_catalog.date_part('epoch', max(ts) {finite} - min(ts) {finite}) / {every_s!r}"
+    return f"""
+        SELECT name, {ticks} AS ticks,
+               pg_catalog.string_agg(coalesce({postgis}.ST_AsEWKB(geom), '\\x02'), ''::bytea) AS points,
+               {", ".join(f"pg_catalog.array_send(pg_catalog.array_agg({name})) AS {name}" for name in numbers)}
+        FROM (SELECT vehicle_id::text COLLATE "C" AS name, geom::{postgis}.geometry,
+                     {", ".join(f"{value} AS {name}" for name, value in numbers.items())}
+              FROM {source} ORDER BY 1) AS sorted
+        GROUP BY name ORDER BY name"""
+
+
+def _column_types(source: str) -> dict[str, str]:
+    result = plpy.execute(f"SELECT * FROM {source} LIMIT 0")
+    names = snapshot.plan("SELECT retrace._type_names($1) AS names", "oid[]").execute([result.coltypes()])
+    types = dict(zip(result.colnames(), names[0]["names"], strict=True))
+    for name in ("vehicle_id", "ts", "geom"):
+        if name not in types:
+            raise RetraceError(
+                f'the query has no column "{name}"; its columns are: {", ".join(types)}',
+                "Name them with AS: SELECT taxi AS vehicle_id, seen AS ts, location AS geom FROM ...",
+                "42703",
+            )
+    for name, allowed in COLUMN_TYPES.items():
+        if name in types and types[name] not in allowed:
+            hint = f"It must be one of: {', '.join(allowed)}."
+            if name == "fix_id":
+                hint += " With another kind of key, leave it out and join on vehicle_id and ts."
+            raise RetraceError(f'the query\'s column "{name}" is of type {types[name]}', hint, "42804")
+    return types

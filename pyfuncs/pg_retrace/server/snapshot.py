@@ -1,0 +1,121 @@
+"""The roads and what was learned, as the calling statement sees them.
+
+Call these from STABLE functions, whose queries all share the statement's snapshot.
+"""
+
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import plpy
+
+from pg_retrace.core import cube, model, traffic
+from pg_retrace.core import graph as graphs
+from pg_retrace.core.clock import Clock
+from pg_retrace.core.cube import Cells, Cube
+from pg_retrace.core.graph import Graph, Roads
+from pg_retrace.core.restore import Knowledge
+from pg_retrace.core.tables import Array, take
+from pg_retrace.core.traffic import Streets, Traffic
+from pg_retrace.server import arrays
+from pg_retrace.server.cache import shared
+
+
+class Tokens(NamedTuple):
+    roads: str
+    learned: str
+
+
+@cache
+def plan(query: str, *types: str) -> Any:
+    return plpy.prepare(query, list(types))
+
+
+@cache
+def postgis() -> str:
+    """The schema of PostGIS, quoted."""
+    query = "SELECT extnamespace::regnamespace::text AS name FROM pg_catalog.pg_extension WHERE extname = 'postgis'"
+    return str(plpy.execute(query)[0]["name"])
+
+
+def graph() -> Graph | None:
+    return _graph(_tokens().roads)
+
+
+def clock() -> Clock:
+    [row] = plan("SELECT timezone, extract(epoch FROM bin)::int AS bin_s FROM retrace.settings").execute()
+    return Clock(row["timezone"], row["bin_s"])
+
+
+def knowledge(tokens: Tokens | None = None) -> Knowledge:
+    """Callers that run once a row pass the tokens, which saves a query."""
+    return _knowledge(tokens or _tokens())
+
+
+def warm() -> None:
+    """Writes the shared files now, so that no reader has to."""
+    knowledge()
+
+
+def _tokens() -> Tokens:
+    [row] = plan("SELECT roads_token, learned_token FROM retrace._state").execute()
+    return Tokens(row["roads_token"], row["learned_token"])
+
+
+@cache
+def _database() -> str:
+    query = "SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()"
+    return str(plpy.execute(query)[0]["oid"])
+
+
+@lru_cache(maxsize=1)
+def _graph(token: str) -> Graph | None:
+    columns = shared(f"{_database()}_roads", token, _build_graph)
+    return Graph(**columns) if columns else None
+
+
+@lru_cache(maxsize=1)
+def _knowledge(tokens: Tokens) -> Knowledge:
+    roads, time = _graph(tokens.roads), clock()
+    columns = shared(f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time))
+    streets = None
+    if roads:
+        streets = Streets(
+            roads, Traffic(*map(columns.get, Traffic._fields)), Cube(*map(columns.get, Cube._fields))
+        )
+    return Knowledge(streets, model.unflatten(columns), time)
+
+
+def _build_graph() -> dict[str, Array]:
+    [row] = plpy.execute("SELECT * FROM retrace._road_columns()")
+    if row["road_id"] is None:
+        return {}
+    road_id, source, target, limit_kmh, metres = (
+        arrays.read(row[name]) for name in ("road_id", "source", "target", "limit_kmh", "metres")
+    )
+    kinds = {name: index for index, name in enumerate(graphs.CLASSES)}
+    kind = np.array([kinds.get(name, 0) for name in row["class"]])
+    vertices = arrays.read(row["vertices"])
+    lon, lat = np.frombuffer(row["points"], "<f8").reshape(-1, 2).T.copy()
+    return graphs.build(Roads(road_id, source, target, kind, limit_kmh, metres, vertices, lon, lat))._asdict()
+
+
+def _build_learned(roads: Graph | None, time: Clock) -> dict[str, Array]:
+    stored = plpy.execute("SELECT model FROM retrace._fitted")
+    fitted = model.loads(stored[0]["model"]) if stored else model.Model()
+    columns = model.flatten(fitted.corrections)
+    if roads:
+        columns |= traffic.lay_over(roads, fitted.habits)._asdict()
+        columns |= cube.build(roads, _cells(roads, time), time.bins)._asdict()
+    return columns
+
+
+def _cells(roads: Graph, time: Clock) -> Cells:
+    [row] = plpy.execute("SELECT * FROM retrace._cube_columns()")
+    if row["road_id"] is None:
+        return traffic.NO_CELLS
+    road_id, day, hour_bin, passes, metres, seconds = map(arrays.read, row.values())
+    road, exists = traffic.find_roads(roads, road_id)
+    cells = Cells(road, (day - 1) * time.bins + hour_bin, passes, metres, seconds)
+    cells = take(cells, exists & (hour_bin < time.bins) & (seconds > 0))
+    return take(cells, np.lexsort((cells.slot, cells.road)))

@@ -1,0 +1,67 @@
+"""`retrace.match` and `retrace.detect_anomalies`: what one trajectory shows, without restoring it."""
+
+import numpy as np
+import plpy
+
+from pg_retrace.core import traversals
+from pg_retrace.core.graph import Graph
+from pg_retrace.core.match import match
+from pg_retrace.core.prepare import Prepared, prepare
+from pg_retrace.core.tables import Array
+from pg_retrace.core.verdicts import NAMES
+from pg_retrace.errors import RetraceError
+from pg_retrace.server import arrays, entry, query, snapshot
+from pg_retrace.server.points import Packed, Reader, Reported
+
+Columns = dict[str, object]
+
+
+def _prepare(
+    graph: Graph | None, ts: bytes, points: bytes, *others: bytes | None
+) -> tuple[Prepared, Reported]:
+    query.check_size(arrays.length(ts), "the arrays have")
+    reader = Reader(graph)
+    fixes, reported = reader.read(Packed([arrays.length(ts)], ts, points, *others))
+    reader.finish()
+    return prepare(fixes, graph.origin if graph else None), reported
+
+
+@entry
+def detect_anomalies(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
+    prepared, reported = _prepare(None, ts, points, speed_kmh, heading_deg)
+    trip = np.zeros(len(prepared.position), np.int64)
+    trip[prepared.rows] = prepared.tracks.trip + 1
+    order = reported.ordinal.argsort()
+    columns = {"trip": trip[prepared.original], "on_position": prepared.position, "on_speed": prepared.speed}
+    return {"verdicts": NAMES} | {name: _int8s(column[order]) for name, column in columns.items()}
+
+
+@entry
+def match_roads(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
+    streets = snapshot.knowledge().streets
+    if streets is None:
+        raise RetraceError("there are no roads to match to", "Run pg-retrace import-roads first.", "55000")
+    prepared, _ = _prepare(streets.graph, ts, points, speed_kmh, heading_deg)
+    found = match(streets.graph, streets.matcher, prepared.tracks, prepared.on_map)
+    if found.offset.any():
+        plpy.warning(
+            "a trip is offset from the roads, and was not matched",
+            hint="Is it in another datum, such as GCJ-02? Convert it to that of the roads.",
+        )
+    passed, piece = traversals.find(streets.graph, prepared.tracks, found)
+    return {
+        "breaks": traversals.BREAKS,
+        "trip": _int8s(passed.trip + 1),
+        "road_id": _int8s(passed.road_id),
+        "entered_at": arrays.timestamps(passed.entered),
+        "exited_at": arrays.timestamps(passed.exited),
+        "metres": passed.metres.tobytes(),
+        "seconds": passed.seconds.tobytes(),
+        "partial": _int8s(passed.partial),
+        "confidence": passed.weight.tobytes(),
+        "break_before": _int8s(traversals.breaks(prepared.tracks, found, passed, piece)),
+    }
+
+
+def _int8s(column: Array) -> bytes:
+    return bytes(column.astype(np.int64).tobytes())

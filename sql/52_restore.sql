@@ -1,0 +1,108 @@
+-- Restored rows leave Python as batches of columns. `_rows` turns a batch into rows; it and the public
+-- functions are plain SQL, which the planner inlines, so columns that a query leaves out cost next to nothing.
+
+CREATE TYPE retrace._packed_rows AS (
+    vehicles text[], starts int[], srid int, sources text, code bytea, ordinal bytea, fix_id bytea,
+    road_id bytea, ts bytea, x bytea, y bytea, z bytea, m bytea, speed_kmh bytea, heading_deg bytea,
+    radius_m bytea, rejected_x bytea, rejected_y bytea, rejected_speed_kmh bytea);
+
+CREATE TYPE retrace._batch AS (
+    vehicles text[], starts int[], srid int, sources text[], code int8[], ordinal int8[], fix_id int8[],
+    road_id int8[], ts timestamptz[], x float8[], y float8[], z float8[], m float8[], speed_kmh float8[],
+    heading_deg float8[], radius_m float8[], rejected_x float8[], rejected_y float8[],
+    rejected_speed_kmh float8[]);
+
+CREATE FUNCTION retrace._unpack(p retrace._packed_rows) RETURNS SETOF retrace._batch LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT p.vehicles, p.starts, p.srid, string_to_array(p.sources, ','), retrace._int8s(p.code),
+           retrace._int8s(p.ordinal), retrace._int8s(p.fix_id), retrace._int8s(p.road_id),
+           retrace._timestamps(p.ts), retrace._float8s(p.x), retrace._float8s(p.y), retrace._float8s(p.z),
+           retrace._float8s(p.m), retrace._float8s(p.speed_kmh), retrace._float8s(p.heading_deg),
+           retrace._float8s(p.radius_m), retrace._float8s(p.rejected_x), retrace._float8s(p.rejected_y),
+           retrace._float8s(p.rejected_speed_kmh);
+END;
+
+CREATE FUNCTION retrace._point(x float8, y float8, z float8, m float8, srid int) RETURNS geometry
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN z IS NULL AND m IS NULL THEN ST_Point(x, y, srid)
+            WHEN m IS NULL THEN ST_PointZ(x, y, z, srid)
+            WHEN z IS NULL THEN ST_PointM(x, y, m, srid)
+            ELSE ST_PointZM(x, y, z, m, srid) END;
+
+-- The bits of `code` are named in pg_retrace.server.restore.
+CREATE FUNCTION retrace._rows(b retrace._batch)
+RETURNS TABLE (
+    vehicle_id text, trip_id int, fix_id bigint, ordinal bigint, ts timestamptz, geom geometry,
+    speed_kmh float8, heading_deg float8, road_id bigint, position_source text, speed_source text,
+    radius_m float8, rejected_geom geometry, rejected_speed_kmh float8)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.vehicle, nullif(r.code >> 32, 0)::int,
+           CASE WHEN r.code & (1 << 17) <> 0 THEN r.fix_id END,
+           nullif(r.ordinal, 0),
+           CASE WHEN r.code & (1 << 16) <> 0 THEN r.ts END,
+           CASE WHEN r.code & 255 = 0 THEN retrace._point(r.x, r.y, nullif(r.z, 'NaN'), nullif(r.m, 'NaN'), b.srid)
+                WHEN r.x <> 'NaN' THEN ST_Point(r.x, r.y, b.srid) END,
+           nullif(r.speed_kmh, 'NaN'), nullif(r.heading_deg, 'NaN'),
+           CASE WHEN r.code & (1 << 20) <> 0 THEN r.road_id END,
+           b.sources[(r.code & 255) + 1], b.sources[(r.code >> 8 & 255) + 1],
+           nullif(r.radius_m, 'NaN'),
+           CASE WHEN r.code & (1 << 18) <> 0
+                THEN retrace._point(r.rejected_x, r.rejected_y, nullif(r.z, 'NaN'), nullif(r.m, 'NaN'), b.srid) END,
+           CASE WHEN r.code & (1 << 19) <> 0 THEN r.rejected_speed_kmh END
+    FROM (
+        SELECT v.vehicle, unnest(b.code[low:high]) AS code, unnest(b.ordinal[low:high]) AS ordinal,
+               unnest(b.fix_id[low:high]) AS fix_id, unnest(b.road_id[low:high]) AS road_id,
+               unnest(b.ts[low:high]) AS ts, unnest(b.x[low:high]) AS x, unnest(b.y[low:high]) AS y,
+               unnest(b.z[low:high]) AS z, unnest(b.m[low:high]) AS m,
+               unnest(b.speed_kmh[low:high]) AS speed_kmh, unnest(b.heading_deg[low:high]) AS heading_deg,
+               unnest(b.radius_m[low:high]) AS radius_m, unnest(b.rejected_x[low:high]) AS rejected_x,
+               unnest(b.rejected_y[low:high]) AS rejected_y,
+               unnest(b.rejected_speed_kmh[low:high]) AS rejected_speed_kmh
+        FROM (SELECT vehicle, b.starts[place] + 1 AS low, b.starts[place + 1] AS high
+              FROM unnest(b.vehicles) WITH ORDINALITY AS listed (vehicle, place)) AS v
+    ) AS r;
+END;
+
+CREATE FUNCTION retrace._python_restore_query(query text, every_s float8, method text, model text)
+RETURNS SETOF retrace._packed_rows LANGUAGE plpython3u STABLE AS $$
+from pg_retrace.server import restore
+return restore.from_query(query, every_s, method, model)
+$$;
+
+-- Sets no search_path, because the user's query must run under the caller's.
+CREATE FUNCTION retrace._query_batches(query text, every interval, method text, model text)
+RETURNS SETOF retrace._batch LANGUAGE plpgsql STABLE ROWS 10
+SET jit = off SET work_mem = '64MB' SET cursor_tuple_fraction = 1 AS $$
+DECLARE
+    hint text;
+    cause text;
+BEGIN
+    IF query IS NULL THEN
+        PERFORM retrace._raise('22004', 'the query is NULL', 'Pass a SELECT that gives vehicle_id, ts and geom.');
+    END IF;
+    RETURN QUERY
+    SELECT batch.*
+    FROM retrace._python_restore_query(query, pg_catalog.date_part('epoch', every), method, model) AS packed,
+         retrace._unpack(packed) AS batch;
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    -- PL/Python words every error in a generator alike, and puts the real message into the detail.
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT, cause = PG_EXCEPTION_DETAIL;
+    PERFORM retrace._raise(SQLSTATE, coalesce(nullif(cause, ''), SQLERRM), hint);
+END $$;
+
+CREATE FUNCTION retrace.restore(
+    query text, every interval DEFAULT NULL, method text DEFAULT NULL, model text DEFAULT 'default')
+RETURNS TABLE (
+    vehicle_id text, trip_id int, fix_id bigint, ordinal bigint, ts timestamptz, geom geometry,
+    speed_kmh float8, heading_deg float8, road_id bigint, position_source text, speed_source text,
+    radius_m float8, rejected_geom geometry, rejected_speed_kmh float8)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.* FROM retrace._query_batches(query, every, method, model) AS batch, retrace._rows(batch) AS r;
+END;
+COMMENT ON FUNCTION retrace.restore IS
+'Restores the missing and wrong positions and speeds of many vehicles. The query gives vehicle_id, ts, geom and, '
+'if it has them, speed_kmh, heading_deg and an integer fix_id; NULL is a missing value. A row comes back for every '
+'row in, by vehicle and time. `every` adds rows on a regular clock inside trips. `method` is ''htb_kf'' (the '
+'default) or ''tgain'', for which `model` names the model.';
