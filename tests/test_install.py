@@ -23,9 +23,10 @@ from test_cluster import run
 def copy():
     with tempfile.TemporaryDirectory() as root:
         copied = Installation.find().relocate(Path(root))
-        for link in [*copied.pkglibdir.glob("python3*"), *copied.extensions.glob("retrace*")]:
+        if Installation.find(copied.bindir / "pg_config") != copied:
+            pytest.skip("this build of PostgreSQL cannot be relocated, and the original is not ours to alter")
+        for link in [*copied.pkglibdir.glob("retrace*"), *copied.extensions.glob("retrace*")]:
             link.unlink()
-        (copied.pkglibdir / "retrace-python").unlink(missing_ok=True)
         # The server's Python takes its site-packages from the first python3 on its PATH.
         venv.create(copied.bindir.parent, symlinks=True)
         site_packages = json.loads(installer._ask_server(copied, installer.DESCRIBE_PYTHON))["site_packages"]

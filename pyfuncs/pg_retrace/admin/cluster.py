@@ -8,6 +8,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psycopg
@@ -39,8 +40,8 @@ class Cluster:
     """Keeps its data, log and socket in `directory`. Run by root, the server runs as `nobody`.
 
     `directory/data` is made on the first start, unless it is there already (a base backup, say).
-    The server runs from a relocated copy of the installation, to which this package adds the extension.
-    With `as_installed`, it runs from the installation itself and is given nothing.
+    The server is given this package's extension without a change to the installation. With `as_installed`,
+    it is given nothing.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Cluster:
         self.log = self.directory / "server.log"
         self.settings = {**SETTINGS, **(settings or {})}
         self.installation = installation or Installation.find()
+        self.extensions = self.installation.extensions  # where the started server finds retrace.control
         self._as_installed = as_installed
         self._relocated = self.directory / "installation"
         self._short_socket = self.directory / "socket"
@@ -127,8 +129,17 @@ class Cluster:
         if not self._server_can_enter(self.directory):
             # The server resolves the real path of its executable, so no descriptor can stand in for it.
             _link_to_scratch(self._relocated)
-        server = self.installation.relocate(self._relocated.resolve())
+        root = self._relocated.resolve()
+        if self.installation.major < 18:
+            server = self.installation.relocate(root)
+        else:  # Any folder can hold extensions, which also serves builds that cannot be relocated.
+            server = replace(self.installation, sharedir=root)
+            server.extensions.mkdir(parents=True)
+            for folder in (root, server.extensions):
+                folder.chmod(0o755)
+            self.settings["extension_control_path"] = f"{root}:$system"
         server.add_extension()
+        self.extensions = server.extensions
         return server
 
     def _remove_scratch(self) -> None:
