@@ -35,14 +35,14 @@ packages:
 $(VENV)/created: | packages
 	@echo "Creating $(VENV), with PyTorch for the CPU"
 	@$(PYTHON) -m venv $(VENV)
-	@$(PIP) --upgrade pip 'setuptools>=77' 'Cython>=3.1'
+	@$(PIP) --upgrade pip 'setuptools>=77' 'Cython>=3.2'
 	@$(PIP) $(TORCH) 2>/dev/null || $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu
 	@touch $@
 
 $(VENV)/installed: pyproject.toml $(VENV)/created
 	@echo "Installing Python packages"
 	@$(PIP) $$($(VENV)/bin/python scripts/requirements.py)
-	@test -x $(VENV)/bin/pg-retrace || $(PIP) --no-build-isolation --no-deps --editable .
+	@test -x $(VENV)/bin/pg-retrace || RETRACE_SKIP_KERNELS=1 $(PIP) --no-build-isolation --no-deps --editable .
 	@touch $@
 
 # Only changed kernels are compiled, unless the last build had the other RETRACE_CHECKED.

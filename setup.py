@@ -7,21 +7,25 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("RETRACE_CHECKED") == "1"
+KERNELS = Path("pyfuncs/pg_retrace/core/kernels")
+# Cython generates this module for the support code that would otherwise be compiled into every kernel.
+SHARED = KERNELS / "_shared.c"
 
-kernels = [
-    Extension(
-        f"pg_retrace.core.kernels.{path.stem}",
-        [str(path)],
-        # No -march=native or -ffast-math: the wheel is portable, and NaN marks a missing value.
-        extra_compile_args=["-O3", "-fno-math-errno", "-g0"],
-    )
-    for path in sorted(Path("pyfuncs/pg_retrace/core/kernels").glob("*.py"))
-    if path.stem != "__init__"
-]
+
+def extension(source: Path) -> Extension:
+    # No -march=native or -ffast-math: the wheel is portable, and NaN marks a missing value.
+    flags = ["-O3", "-fno-math-errno", "-g0"]
+    return Extension(f"pg_retrace.core.kernels.{source.stem}", [str(source)], extra_compile_args=flags)
+
+
+sources = [SHARED, *(path for path in sorted(KERNELS.glob("*.py")) if path.stem != "__init__")]
+if os.environ.get("RETRACE_SKIP_KERNELS"):  # The Makefile compiles them in a step of its own.
+    sources = []
 
 setup(
     ext_modules=cythonize(
-        kernels,
+        [extension(source) for source in sources],
+        shared_utility_qualified_name=extension(SHARED).name,
         build_dir="build/checked" if CHECKED else "build/fast",
         include_path=["pyfuncs"],
         compiler_directives={
