@@ -18,6 +18,7 @@ COMMANDS = [
     "import-roads",
     "import-fixes",
     "refresh",
+    "train",
     "evaluate",
     "export",
     "install",
