@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 import pg_retrace
-from pg_retrace.admin.cluster import temporary_cluster
+from pg_retrace.admin.cluster import Cluster, temporary_cluster
 from pg_retrace.errors import RetraceError
 
 PROGRAM = Path(sys.executable).with_name("pg-retrace")
@@ -79,3 +79,12 @@ def test_commands_explain_a_missing_server_or_extension(cluster, tmp_path):
         assert refused.returncode == 1
         assert cause in refused.stderr
         assert "Traceback" not in refused.stderr
+
+
+def test_server_that_cannot_import_the_package_is_explained(monkeypatch):
+    monkeypatch.setattr(Cluster, "_python_path", lambda _: [])
+    with temporary_cluster() as cluster:
+        if cluster.installation.bindir == Path(sys.executable).parent:
+            pytest.skip("the server embeds the very Python in which the package is installed")
+        with pytest.raises(RetraceError, match="cannot import pg_retrace"):
+            cluster.create_database()

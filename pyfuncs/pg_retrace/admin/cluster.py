@@ -60,7 +60,7 @@ class Cluster:
         self._as_installed = as_installed
         self._relocated = self.directory / "installation"
         self._short_socket = self.directory / "socket"
-        self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        self._account = _account_for(self.data) if os.geteuid() == 0 else None
 
     @property
     def host(self) -> str:
@@ -99,6 +99,14 @@ class Cluster:
                 connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
         with psycopg.connect(self.dsn(name)) as connection:
             connection.execute("CREATE EXTENSION IF NOT EXISTS retrace CASCADE")
+            try:
+                connection.execute("DO 'import pg_retrace.server' LANGUAGE plpython3u")
+            except psycopg.errors.ExternalRoutineException as error:
+                raise RetraceError(
+                    f"the server cannot import pg_retrace: {error.diag.message_primary}",
+                    "Install pg-retrace in a virtual environment made by the Python that the server embeds "
+                    "(/usr/bin/python3 on Debian). As root, also make its files readable: chmod -R a+rX.",
+                ) from error
         return self.dsn(name)
 
     def drop_database(self, name: str) -> None:
@@ -165,7 +173,8 @@ class Cluster:
             return self._run(command, handed, environment)
 
         if not self.data.exists():
-            created = run("initdb", "--username", SUPERUSER, "--auth=trust", "--encoding=UTF8", "--no-sync")
+            hasty = ["--no-sync"] if self.settings.get("fsync") == "off" else []
+            created = run("initdb", "--username", SUPERUSER, "--auth=trust", "--encoding=UTF8", *hasty)
             _succeed(created, "the cluster could not be created")
             with (self.data / "postgresql.conf").open("a") as configuration:
                 configuration.write("include 'retrace.conf'\n")
@@ -224,6 +233,12 @@ def _descriptors() -> Iterator[list[int]]:
     finally:
         for descriptor in opened:
             os.close(descriptor)
+
+
+def _account_for(data: Path) -> pwd.struct_passwd:
+    """PostgreSQL refuses to run as root. A cluster that another user made stays that user's."""
+    owner = data.stat().st_uid if data.exists() else 0
+    return pwd.getpwuid(owner) if owner else pwd.getpwnam("nobody")
 
 
 def _link_to_scratch(link: Path) -> None:

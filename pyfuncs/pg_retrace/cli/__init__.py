@@ -1,5 +1,6 @@
 """The command line: a module a command. Commands import what is slow to load inside their function."""
 
+import os
 import signal
 import sys
 from importlib import import_module
@@ -57,7 +58,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Runs a command. This is the one place where an error becomes a message, a hint and an exit code."""
     # Unwind as on Ctrl-C, so that a private cluster is stopped and no half-written file stays.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored
+            signal.signal(number, signal.default_int_handler)
     try:
         build_app()(arguments, prog_name="pg-retrace")
     except RetraceError as error:
@@ -68,6 +70,12 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("RETRACE_DEBUG"):
+            raise
+        _fail(
+            f"{type(error).__name__}: {error}", "This is a fault in pg-retrace. RETRACE_DEBUG=1 shows where."
+        )
 
 
 def _hint(error: psycopg.Error) -> str | None:
