@@ -22,6 +22,8 @@ ROWS_AT_ONCE = 8192
 @torch.no_grad()
 def impute(generator: Any, tracks: Tracks) -> Estimate:
     """`generator` is a `network.Generator` or its TorchScript module."""
+    if not len(tracks.t):
+        return Estimate(*np.empty((len(Estimate._fields), 0)))
     scene, cut = Scene(tracks), windows.cut(tracks)
     position, speed = scene.smooth.copy(), np.abs(scene.velocity)
     radius = np.zeros(len(speed))

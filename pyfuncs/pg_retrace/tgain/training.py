@@ -17,6 +17,8 @@ from pg_retrace.tgain.network import Discriminator, Generator
 MOST_STEPS, FEWEST_STEPS = 10_000, 100
 PASSES = 40  # over a history too small for MOST_STEPS
 CHECKS = 20  # on held-out trips, evenly spread over the steps
+FEWEST_STEPS_BETWEEN_CHECKS = 50
+EXAM_PIECES = 600  # a check takes a third as many
 PATIENCE = 5  # checks without a gain
 MOST_THREADS = 4  # more only get in each other's way on matrices this small
 
@@ -51,7 +53,9 @@ def train(start: Generator, tracks: Tracks, recipe: Recipe, progress: Progress =
     torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
     rng = np.random.default_rng(recipe.seed)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    stopping, calibrating, final = (validation.exam(held_out, pieces, rng) for pieces in (200, 600, 600))
+    stopping, calibrating, final = (
+        validation.exam(held_out, pieces, rng) for pieces in (EXAM_PIECES // 3, EXAM_PIECES, EXAM_PIECES)
+    )
     made_up = synthetic.tracks(REHEARSAL_TRIPS, rng)
     stream = batches.stream([(learned, 1 - REHEARSAL), (made_up, REHEARSAL)], rng, device)
 
@@ -59,7 +63,11 @@ def train(start: Generator, tracks: Tracks, recipe: Recipe, progress: Progress =
     # An average over recent steps shows a gain or a loss without the noise of the last one.
     average = AveragedModel(game.generator, multi_avg_fn=get_ema_multi_avg_fn(max(1 - 50 / planned, 0)))  # type: ignore[no-untyped-call]
     best, best_error, stale = copy.deepcopy(start), validation.score(start, stopping).error_m, 0
-    checks = set(np.linspace(planned, 0, min(CHECKS, -(-planned // 50)), endpoint=False).astype(int))
+    checks = set(
+        np.linspace(
+            planned, 0, min(CHECKS, -(-planned // FEWEST_STEPS_BETWEEN_CHECKS)), endpoint=False
+        ).astype(int)
+    )
     for step in range(1, planned + 1):
         game.play(next(stream), recipe.rate * min(step / 20, 1 - (step - 1) / planned))
         average.update_parameters(game.generator)
