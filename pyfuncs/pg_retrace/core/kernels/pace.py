@@ -29,7 +29,7 @@ def tune(i: Index, v: float) -> None:
     R[i] = v
 
 
-for _i, _v in enumerate([8, 12, 15, 2, 5]):
+for _i, _v in enumerate([8, 12, 60, 3, 5]):
     R[_i] = _v
 
 

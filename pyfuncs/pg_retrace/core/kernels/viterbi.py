@@ -24,7 +24,7 @@ def tune(i: Index, v: float) -> None:
     P[i] = v
 
 
-for _i, _v in enumerate([80, 400, 2.5, 5.5, 6, 14, 8, 0.12, 0.7, 7, 4, 1.5, 1.0, 6, 0.1, 0.006]):
+for _i, _v in enumerate([70, 400, 2.5, 5, 6, 14, 8, 0.1, 1.0, 7, 4, 2, 1.2, 6, 0.3, 0.004]):
     P[_i] = _v
 
 # How a state is reached from its parent.
