@@ -28,7 +28,7 @@ class Cube(NamedTuple):
     typical: Array  # for each road: log m/s
     level: Array  # and the narrowest of LEVELS that it has at any time
     rhythm: Array  # (classes, slots)
-    first_cell: Array
+    first_of_road: Array
     slot: Array  # for each cell
     passes: Array
     residual: Array

@@ -7,7 +7,18 @@ import numpy as np
 from pg_retrace.core.tables import Array, Tracks, expand, offsets, run_starts, take
 
 WINDOW_ROWS = 120
-X = dict(scatter=0.3, every=0.4, added=0.15, dense=1.0)
+ADDED_SHARE = 0.15  # of the windows, whose hidden rows pass for those of `every`
+
+
+class Mix(NamedTuple):
+    """The shares of the windows with scattered losses and with a lower rate. The others have outages."""
+
+    scattered: float
+    thinned: float
+
+
+FOR_TIMING = Mix(0.15, 0.5)
+FOR_FUSION = Mix(0.6, 0.25)
 
 
 class Exercises(NamedTuple):
@@ -16,14 +27,21 @@ class Exercises(NamedTuple):
     source_trip: Array  # of each window
 
 
-def pose(tracks: Tracks, rows: int, rng: np.random.Generator) -> Exercises:
-    """About that many rows, in windows around moments at which vehicles moved."""
+def moving_steps(tracks: Tracks) -> Array:
+    """The steps in which a vehicle moved, as indexes among the rows with a position."""
     known = (~np.isnan(tracks.x)).nonzero()[0]
-    trip = tracks.trip[known]
     step_s = np.diff(tracks.t[known])
     step_m = np.hypot(np.diff(tracks.x[known]), np.diff(tracks.y[known]))
-    moving = ((np.diff(trip) == 0) & (step_m > 0.7 * step_s) & (step_s < 200)).nonzero()[0]
-    centre = rng.choice(moving, rows // WINDOW_ROWS + 1) if len(moving) else moving
+    moved = (np.diff(tracks.trip[known]) == 0) & (step_m > 0.7 * step_s) & (step_s < 200)
+    # Sparse logs teach little about the seconds between fixes, so they give way where there are dense ones.
+    return np.asarray((moved & ((step_s < 35) | (np.arange(len(moved)) % 5 == 0))).nonzero()[0])
+
+
+def pose(tracks: Tracks, moving: Array, rows: float, mix: Mix, rng: np.random.Generator) -> Exercises:
+    """About that many rows, in windows around moving steps."""
+    known = (~np.isnan(tracks.x)).nonzero()[0]
+    trip = tracks.trip[known]
+    centre = rng.choice(moving, int(rows / WINDOW_ROWS) + 1) if len(moving) else moving
     starts = run_starts(trip)
     run = np.searchsorted(starts, centre, "right")
     low = np.maximum(centre - WINDOW_ROWS // 2, starts[run - 1])
@@ -42,14 +60,14 @@ def pose(tracks: Tracks, rows: int, rng: np.random.Generator) -> Exercises:
     outage_s = each(rng.uniform(100, 360, n))
     out_of_reach = elapsed % (outage_s + 80) < outage_s
     hidden = np.select(
-        [pattern < X["scatter"], pattern < X["scatter"] + X["every"]], [scattered, thinned], out_of_reach
+        [pattern < mix.scattered, pattern < mix.scattered + mix.thinned], [scattered, thinned], out_of_reach
     )
     hidden &= (nth > 0) & (nth < each(size) - 1)
 
     # What is lost: mostly the whole fix, at times only one value, and some queries have no speeds at all.
     loss = each(rng.random(n))
     has_speeds = each(np.bincount(window, ~np.isnan(answer.speed), n) > 0)
-    keeps_position = has_speeds & (loss < 0.2) & (pattern < X["scatter"])
+    keeps_position = has_speeds & (loss < 0.2) & (pattern < mix.scattered)
     keeps_speed = has_speeds & (loss > 0.8)
     lacks = each(rng.random(n))
     no_position, no_speed = hidden & ~keeps_position, (hidden & ~keeps_speed) | (lacks < 0.05)
@@ -60,6 +78,6 @@ def pose(tracks: Tracks, rows: int, rng: np.random.Generator) -> Exercises:
         np.where(no_position, np.nan, answer.y),
         np.where(no_speed, np.nan, answer.speed),
         np.where(hidden | (lacks < 0.15), np.nan, answer.heading),
-        no_position & no_speed & each(rng.random(n) < X["added"]),
+        no_position & no_speed & each(rng.random(n) < ADDED_SHARE),
     )
     return Exercises(question, answer, trip[centre])

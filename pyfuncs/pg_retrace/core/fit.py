@@ -1,5 +1,7 @@
 """Fits the habits and the networks to a sample of stored trips."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pg_retrace.core import exercises, habits, lessons, model, track
@@ -12,9 +14,9 @@ from pg_retrace.core.prepare import Prepared, prepare
 from pg_retrace.core.tables import run_starts
 from pg_retrace.core.traffic import Streets
 
-MAX_FIXES = 2_500_000
-BATCH_FIXES = 100_000
-F = dict(folds=4, rows=500_000, steps=3000, test=0.1)
+MAX_FIXES = 2_000_000
+BATCH_FIXES = 40_000
+F = dict(folds=4, rows=600_000, per=2.0, test=0.12)
 
 
 def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
@@ -29,27 +31,24 @@ def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
         for fold in _split(sorted(tracks, key=track.order), fixes / F["folds"])
     ]
     seen = [_observe(fold, graph, clock) for fold in folds] if graph else []
+    streets: list[Streets | None] = [None] * len(folds)
+    for number in range(len(seen)):
+        streets[number] = Streets.learn(graph, *_merge(seen[:number] + seen[number + 1 :]), clock.bins)
     rng = np.random.default_rng(0)
-    posed = []
-    for number, fold in enumerate(folds):
-        streets = None
-        if graph:
-            others = seen[:number] + seen[number + 1 :]
-            known = (
-                habits.merge([part for part, _ in others]),
-                habits.merge_cells([part for _, part in others]),
-            )
-            streets = Streets.learn(graph, *known, clock.bins)
-        for batch in fold:
-            question, answer, trip = exercises.pose(
-                batch.tracks, int(F["rows"] * len(batch.rows) / fixes), rng
-            )
-            is_test = (rng.random(len(batch.on_map)) < F["test"])[trip]
-            posed.append(
-                Lesson(Scene(question, batch.on_map[trip], streets, clock), answer, is_test[question.trip])
-            )
-    corrections = lessons.learn(posed, F["steps"])
-    return model.dumps(model.Model(habits.merge([part for part, _ in seen]), corrections))
+    batches = [
+        (batch, known, exercises.moving_steps(batch.tracks), rng.random(len(batch.on_map)) < F["test"])
+        for fold, known in zip(folds, streets, strict=True)
+        for batch in fold
+    ]
+    per_step = min(F["per"], F["rows"] / max(sum(len(moving) for _, _, moving, _ in batches), 1))
+
+    def course(mix: exercises.Mix) -> Iterator[Lesson]:
+        for batch, known, moving, is_test in batches:
+            question, answer, trip = exercises.pose(batch.tracks, moving, per_step * len(moving), mix, rng)
+            yield Lesson(Scene(question, batch.on_map[trip], known, clock), answer, is_test[trip][question.trip])
+
+    corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
+    return model.dumps(model.Model(_merge(seen)[0], corrections))
 
 
 def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:
@@ -59,5 +58,8 @@ def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:
 
 
 def _observe(batches: list[Prepared], graph: Graph, clock: Clock) -> tuple[habits.Habits, habits.Cells]:
-    seen = [habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches]
+    return _merge([habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches])
+
+
+def _merge(seen: list[tuple[habits.Habits, habits.Cells]]) -> tuple[habits.Habits, habits.Cells]:
     return habits.merge([part for part, _ in seen]), habits.merge_cells([part for _, part in seen])

@@ -1,6 +1,7 @@
 """Trains the two networks on exercises, and finds out on others how far each can be heeded."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from pg_retrace.core.kernels import kalman
 from pg_retrace.core.kernels.fusion import Guess
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
-L = dict(per_gap=6, tw=(96, 48, 1), fw=(96, 48, 5), rate=4e-3, decay=0.05, power=0.25, sw=0.3)
+L = dict(per_gap=6, epochs=6, tw=(96, 48, 1), fw=(96, 48, 5), rate=4e-3, decay=0.05, power=0.25, sw=0.3)
 MIN_EXAMPLES = 2000
 MIN_PROOF = 150  # examples of one case
 HEEDS = np.array([0, 0.5, 0.8, 1])
@@ -56,17 +57,32 @@ class FusionExamples(NamedTuple):
     is_test: Array
 
 
-def learn(lessons: list[Lesson], steps: int) -> Corrections:
+Examples = TypeVar("Examples", TimingExamples, FusionExamples)
+
+
+def learn(for_timing: Iterable[Lesson], for_fusion: Iterable[Lesson]) -> Corrections:
     rng = np.random.default_rng(0)
     corrections = UNTRAINED
-    timing = [_timing_examples(lesson, rng) for lesson in lessons if len(lesson.scene.routed)]
+    timing = [_timing_examples(lesson, rng) for lesson in for_timing if len(lesson.scene.routed)]
     if sum(len(examples.case) for examples in timing) >= MIN_EXAMPLES:
-        corrections = _learn_timing(concatenate(timing), steps)
-    del timing
-    fusion = [_fusion_examples(lesson, corrections, rng) for lesson in lessons]
+        corrections = _learn_timing(*_set_aside(timing))
+    fusion = [_fusion_examples(lesson, corrections, rng) for lesson in for_fusion]
     if sum(len(examples.case) for examples in fusion) >= MIN_EXAMPLES:
-        corrections = _learn_fusion(concatenate(fusion), corrections, steps)
+        corrections = _learn_fusion(*_set_aside(fusion), corrections)
     return corrections
+
+
+def _set_aside(parts: list[Examples]) -> tuple[Examples, Examples]:
+    """The examples to teach and those to test with. Empties `parts`, which take much memory."""
+    test = concatenate([take(part, part.is_test) for part in parts])
+    parts[:] = [take(part, ~part.is_test) for part in parts]
+    taught = concatenate(parts)
+    parts.clear()
+    return (taught, test) if len(taught.case) else (test, taught)
+
+
+def _steps(examples: int) -> int:
+    return int(L["epochs"] * examples / network.BATCH)
 
 
 def _thin(scene: Scene, rows: Array, rng: np.random.Generator) -> Array:
@@ -89,8 +105,7 @@ def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples
     )
 
 
-def _learn_timing(examples: TimingExamples, steps: int) -> Corrections:
-    taught, test = take(examples, ~examples.is_test), take(examples, examples.is_test)
+def _learn_timing(taught: TimingExamples, test: TimingExamples) -> Corrections:
     shift, softness, weight = (
         c.astype(np.float32) for c in (taught.shift, taught.aside**2 + 1e-3, taught.weight)
     )
@@ -99,7 +114,7 @@ def _learn_timing(examples: TimingExamples, steps: int) -> Corrections:
         miss = out[:, 0] - shift[batch]
         return np.asarray(weight[batch] * miss / np.sqrt(miss * miss + softness[batch]))[:, None]
 
-    trained = network.train(taught.features, gradient, L["tw"], steps, L["rate"], L["decay"])
+    trained = network.train(taught.features, gradient, L["tw"], _steps(len(taught.case)), L["rate"], L["decay"])
     out = network.predict(trained, test.features)[:, 0]
     loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
     return UNTRAINED._replace(timing=trained, heed_timing=_best_heed(loss, test.case, test.weight > 0))
@@ -133,8 +148,7 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
     )
 
 
-def _learn_fusion(examples: FusionExamples, corrections: Corrections, steps: int) -> Corrections:
-    taught, test = take(examples, ~examples.is_test), take(examples, examples.is_test)
+def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Corrections) -> Corrections:
     targets = np.array(taught[1:8], np.float32).T.copy()
 
     def gradient(out: Array, batch: Array) -> Array:
@@ -149,7 +163,7 @@ def _learn_fusion(examples: FusionExamples, corrections: Corrections, steps: int
         slope[:, RADIUS] = 0.5 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
         return slope
 
-    trained = network.train(taught.features, gradient, L["fw"], steps, L["rate"], L["decay"])
+    trained = network.train(taught.features, gradient, L["fw"], _steps(len(taught.case)), L["rate"], L["decay"])
     out = network.predict(trained, test.features)
     ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left
     misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)

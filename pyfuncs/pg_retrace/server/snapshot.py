@@ -17,7 +17,7 @@ from pg_retrace.core.graph import Graph, Roads
 from pg_retrace.core.restore import Knowledge
 from pg_retrace.core.tables import Array, take
 from pg_retrace.core.traffic import Streets, Traffic
-from pg_retrace.server import arrays
+from pg_retrace.server import arrays, version
 from pg_retrace.server.cache import shared
 
 
@@ -70,6 +70,7 @@ def _database() -> str:
 
 @lru_cache(maxsize=1)
 def _graph(token: str) -> Graph | None:
+    version.check()
     columns = shared(f"{_database()}_roads", token, _build_graph)
     return Graph(**columns) if columns else None
 

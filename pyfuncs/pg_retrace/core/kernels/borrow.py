@@ -30,7 +30,7 @@ class Reader:
     typical: Floats
     road_level: Bytes
     rhythm: FloatRows
-    first_cell: Ints
+    first_of_road: Ints
     slot: Ints
     passes: Floats
     residual: Floats
@@ -51,7 +51,7 @@ class Reader:
             cube.level,
             cube.rhythm,
         )
-        self.first_cell, self.slot, self.passes = cube.first_cell, cube.slot, cube.passes
+        self.first_of_road, self.slot, self.passes = cube.first_of_road, cube.slot, cube.passes
         self.residual, self.first_neighbour, self.neighbour = (
             cube.residual,
             cube.first_neighbour,
@@ -70,7 +70,7 @@ class Reader:
         """Also sets `level` and `count`."""
         total, weights = 0.0, Q[0]
         self.level, self.count = self.road_level[road], 0
-        for c in range(self.first_cell[road], self.first_cell[road + 1]):
+        for c in range(self.first_of_road[road], self.first_of_road[road + 1]):
             apart: Index = self.slot[c] - slot
             weight = self.kinship[max(apart, -apart)]
             if weight == 0:
@@ -85,7 +85,7 @@ class Reader:
             total += weight * self.residual[c]
             weights += weight
         for k in range(self.first_neighbour[road], self.first_neighbour[road + 1]):
-            low, end = self.first_cell[self.neighbour[k]], self.first_cell[self.neighbour[k] + 1]
+            low, end = self.first_of_road[self.neighbour[k]], self.first_of_road[self.neighbour[k] + 1]
             high = end
             while low < high:
                 middle = (low + high) // 2
