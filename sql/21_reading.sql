@@ -112,7 +112,7 @@ RETURN format($$
         SELECT unit, vehicle_id, vehicle_id::%2$s AS key, date,
                (date - interval '3 h')::%3$s AS earliest, (date + interval '27 h')::%3$s AS latest
         FROM unnest(%4$L::text[], %5$L::date[]) WITH ORDINALITY AS wanted (vehicle_id, date, unit))
-    SELECT wanted.unit, fix.%7$I::timestamptz AS ts, retrace._in_degrees(fix.%8$I::geometry) AS geom,
+    SELECT wanted.unit, fix.%7$I::timestamptz AS ts, %8$s AS geom,
            %9$s::float8 AS speed_kmh, %10$s::float8 AS heading_deg, %11$s::bigint AS fix_id
     FROM wanted JOIN %1$s AS fix
       ON fix.%6$I = wanted.key AND fix.%7$I::date = wanted.date AND fix.%7$I BETWEEN wanted.earliest AND wanted.latest
@@ -120,7 +120,10 @@ RETURN format($$
     WHERE fix.%7$I BETWEEN %12$L AND %13$L$$,
     source.name,
     format_type(retrace._column_type(source.source, source.vehicle), -1), retrace._column_type(source.source, source.ts),
-    vehicles, dates, source.vehicle, source.ts, source.geom,
+    vehicles, dates, source.vehicle, source.ts,
+    format(CASE WHEN EXISTS (SELECT FROM pg_attribute WHERE (attrelid, attname) = (source.source, source.geom)
+                             AND format_type(atttypid, atttypmod) LIKE '%(Point,4326)')
+                THEN 'fix.%I::geometry' ELSE 'retrace._in_degrees(fix.%I::geometry)' END, source.geom),
     coalesce('fix.' || quote_ident(source.speed_kmh), 'NULL'), coalesce('fix.' || quote_ident(source.heading_deg), 'NULL'),
     coalesce('fix.' || quote_ident(fix_id), 'NULL'),
     (SELECT min(date) - interval '3 h' FROM unnest(dates) AS date), (SELECT max(date) + interval '27 h' FROM unnest(dates) AS date));

@@ -17,16 +17,19 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET time
 DECLARE
     zone CONSTANT text := retrace._use_local_time();
     source retrace.sources;
-    rows text;
+    side record;
 BEGIN
     FOR source IN SELECT * FROM retrace.sources WHERE TG_RELID = ANY (watched) LOOP
         IF TG_OP <> 'TRUNCATE'
            AND retrace._column_type(TG_RELID, source.vehicle) = ANY (retrace._vehicle_types())
            AND retrace._column_type(TG_RELID, source.ts) = ANY (retrace._time_types()) THEN
-            FOREACH rows IN ARRAY TG_ARGV LOOP
+            FOR side IN  -- from the catalog, so that a name can stand for nothing but a transition table
+                SELECT rows, sign FROM pg_trigger, LATERAL (VALUES (tgoldtable, -1), (tgnewtable, 1)) AS sides (rows, sign)
+                WHERE tgrelid = TG_RELID AND tgname = TG_NAME AND rows IS NOT NULL
+            LOOP
                 EXECUTE format('INSERT INTO retrace._changes SELECT $1, vehicle_id, date, $2 * fixes, $3 FROM (%s) AS counted',
-                               retrace._count_query(source, quote_ident(rows)))
-                USING source.source_id, CASE rows WHEN 'old_rows' THEN -1 ELSE 1 END, zone;
+                               retrace._count_query(source, quote_ident(side.rows)))
+                USING source.source_id, side.sign, zone;
             END LOOP;
         ELSE
             INSERT INTO retrace._changes (source_id) VALUES (source.source_id);
@@ -42,12 +45,12 @@ DECLARE
     command text;
 BEGIN
     FOR command IN
-        SELECT format('CREATE TRIGGER %I AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION retrace._note_changes(%s)',
-                      'retrace_' || event, event, relation, referencing, arguments)
-        FROM (VALUES ('insert', 'REFERENCING NEW TABLE new_rows', 'new_rows'),
-                     ('update', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', 'old_rows, new_rows'),
-                     ('delete', 'REFERENCING OLD TABLE old_rows', 'old_rows'),
-                     ('truncate', '', '')) AS wanted (event, referencing, arguments)
+        SELECT format('CREATE TRIGGER %I AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION retrace._note_changes()',
+                      'retrace_' || event, event, relation, referencing)
+        FROM (VALUES ('insert', 'REFERENCING NEW TABLE new_rows'),
+                     ('update', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows'),
+                     ('delete', 'REFERENCING OLD TABLE old_rows'),
+                     ('truncate', '')) AS wanted (event, referencing)
         WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = 'retrace_' || event)
     LOOP
         EXECUTE command;

@@ -32,7 +32,8 @@ CREATE TABLE retrace._traversals (
     partial boolean NOT NULL
 );
 CREATE INDEX _traversals_trip ON retrace._traversals (trip_id);
-CREATE INDEX _traversals_road ON retrace._traversals (road_id, entered_at);
+CREATE INDEX _traversals_road ON retrace._traversals (road_id);
+CREATE INDEX _traversals_time ON retrace._traversals USING brin (entered_at) WITH (pages_per_range = 32);  -- they are added date by date
 SELECT pg_extension_config_dump('retrace._traversals', '');
 
 CREATE VIEW retrace.traversals AS

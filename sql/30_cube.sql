@@ -9,9 +9,9 @@ CREATE TABLE retrace._cube_daily (
     distance bigint NOT NULL,  -- metres
     duration bigint NOT NULL,  -- seconds
     squares bigint NOT NULL,  -- seconds times (m/s) squared, for the spread
-    PRIMARY KEY (date, road_id, hour_bin)
+    PRIMARY KEY (road_id, date, hour_bin)
 );
-CREATE INDEX _cube_daily_road ON retrace._cube_daily (road_id);
+CREATE INDEX _cube_daily_date ON retrace._cube_daily USING brin (date) WITH (pages_per_range = 32);  -- cells are added date by date
 SELECT pg_extension_config_dump('retrace._cube_daily', '');
 
 -- The same by weekday. Kept by increments too, so that refreshing `tdc` never reads the history.
@@ -31,6 +31,9 @@ SELECT pg_extension_config_dump('retrace._cube_weekly', '');
 CREATE TABLE retrace._cube_changes (LIKE retrace._cube_daily);
 SELECT pg_extension_config_dump('retrace._cube_changes', '');
 
+-- The built-in sum of bigints takes a slow detour through numeric.
+CREATE AGGREGATE retrace._sum(bigint) (SFUNC = int8pl, STYPE = bigint);
+
 CREATE FUNCTION retrace._speed_stddev_kmh(count bigint, distance float8, duration float8, squares float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN count > 1 THEN 3.6 * sqrt(greatest(squares / duration - (distance / duration) * (distance / duration), 0)) END;
@@ -49,7 +52,7 @@ SELECT road_id, day, hour_bin, count,
        retrace._speed_stddev_kmh(count, distance, duration, squares) AS speed_stddev_kmh,
        distance::float8 / 1e6 AS metres,
        duration::float8 / 1e6 AS seconds
-FROM retrace._cube_weekly;
+FROM retrace._cube_weekly ORDER BY road_id, day, hour_bin;  -- a concurrent refresh sorts these rows three times
 CREATE UNIQUE INDEX tdc_cell ON retrace.tdc (road_id, day, hour_bin);
 SELECT pg_extension_config_dump('retrace.tdc', '');  -- makes pg_dump refresh it after the data is back
 

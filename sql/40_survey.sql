@@ -65,8 +65,14 @@ BEGIN
     DELETE FROM retrace._packed WHERE unit_id = ANY (touched);
 END $$;
 
+CREATE VIEW retrace._road_fingerprints AS
+SELECT road_id,
+       hash_record_extended((road_id, source, target, class, speed_limit_kmh, length_m, bus_only, ST_AsBinary(geom)), 0) AS fingerprint,
+       geom::box AS extent
+FROM retrace.roads;
+
 -- The roads that the units were learned on, or are queued for.
-CREATE TABLE retrace._surveyed_roads (road_id bigint NOT NULL, fingerprint bigint NOT NULL, extent box NOT NULL);
+CREATE TABLE retrace._surveyed_roads (LIKE retrace._road_fingerprints);
 SELECT pg_extension_config_dump('retrace._surveyed_roads', '');
 
 -- Queues the units that came near a road that is new, changed or gone.
@@ -82,10 +88,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    WITH present AS (
-        SELECT road_id, geom::box AS extent, hash_record_extended(
-            (source, target, class, speed_limit_kmh, length_m, bus_only, roundabout, tunnel, bridge, ST_AsBinary(geom)), 0) AS fingerprint
-        FROM retrace.roads),
+    WITH present AS (TABLE retrace._road_fingerprints),
     gone AS (
         DELETE FROM retrace._surveyed_roads AS road
         WHERE NOT EXISTS (SELECT FROM present WHERE (road_id, fingerprint) = (road.road_id, road.fingerprint))
@@ -105,8 +108,8 @@ BEGIN
     UPDATE retrace._units SET backlog = coalesce(backlog, fixes), fingerprint = NULL
     WHERE extent && ANY (places)
        OR unit_id IN (SELECT unit_id FROM retrace._traversals JOIN retrace._trips USING (trip_id) WHERE road_id = ANY (changed))
-       OR places <> '{}' AND (verdicts ? 'no_roads' OR NOT EXISTS (SELECT FROM retrace.roads));
-    UPDATE retrace._fitted SET outdated = true WHERE places <> '{}';
+       OR cardinality(places) > 0 AND (verdicts ? 'no_roads' OR NOT EXISTS (SELECT FROM retrace.roads));
+    UPDATE retrace._fitted SET outdated = true WHERE cardinality(places) > 0;
 END $$;
 
 -- A batch sees one state of the roads from start to end.
@@ -147,4 +150,5 @@ BEGIN
     END LOOP;
     DELETE FROM retrace._changes WHERE source_id NOT IN (SELECT source_id FROM retrace.sources);
     PERFORM retrace._postpone_chores();
+    PERFORM retrace._take_handback();
 END $$;

@@ -22,8 +22,8 @@ BEGIN
     PERFORM retrace._use_local_time();
     INSERT INTO retrace._cube_changes
     SELECT road_id, local::date, floor(date_part('epoch', local::time) / bin_s)::integer, sign * count(*),
-           sign * sum((millionths * metres)::bigint)::bigint, sign * sum((millionths * seconds)::bigint)::bigint,
-           sign * sum((millionths * metres * metres / seconds)::bigint)::bigint
+           sign * _sum((millionths * metres)::bigint), sign * _sum((millionths * seconds)::bigint),
+           sign * _sum((millionths * metres * metres / seconds)::bigint)
     FROM (SELECT road_id, entered_at::timestamp AS local, metres::float8, seconds::float8, weight * 1e6::float8 AS millionths
           FROM retrace._traversals WHERE trip_id = ANY (trip_ids) OFFSET 0) AS passage
     WHERE millionths * seconds >= 1

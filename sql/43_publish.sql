@@ -9,31 +9,37 @@ CREATE TABLE retrace._chores (
 
 CREATE FUNCTION retrace._fold_parts() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 4;
 
--- Moves the changes of one share of the roads into the cube. The planner is held to the indexes,
--- so that the cost follows the changes and not the cube.
-CREATE FUNCTION retrace._fold(part integer) RETURNS void
+-- Adds signed sums to a table of cells. `key` is its date or day column, and `changes` a query for its columns.
+-- The planner is held to the index, so that the cost follows the changes and not the cube.
+CREATE FUNCTION retrace._add_to_cells(cells regclass, key name, changes text) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET work_mem = '64MB'
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_hashagg = off AS $$
-DECLARE
-    level record;
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_hashagg = off AS $$
 BEGIN
-    FOR level IN VALUES ('_cube_daily', 'date', 'date', '1, 2, 3'), ('_cube_weekly', 'day', 'date_part(''isodow'', date)::integer', '2, 1, 3') LOOP
-        EXECUTE format($sql$
-            MERGE INTO retrace.%1$I AS cell
-            USING (SELECT %3$s AS key, road_id, hour_bin, sum(count)::bigint AS count, sum(distance)::bigint AS distance,
-                          sum(duration)::bigint AS duration, sum(squares)::bigint AS squares
-                   FROM retrace._cube_changes WHERE abs(road_id %% retrace._fold_parts()) = $1 GROUP BY %4$s) AS change
-            ON (cell.road_id, cell.%2$I, cell.hour_bin) = (change.road_id, change.key, change.hour_bin)
-            WHEN MATCHED AND cell.count + change.count = 0 THEN DELETE
-            WHEN MATCHED AND (change.count, change.distance, change.duration, change.squares) <> (0, 0, 0, 0) THEN
-                UPDATE SET count = cell.count + change.count, distance = cell.distance + change.distance,
-                           duration = cell.duration + change.duration, squares = cell.squares + change.squares
-            WHEN NOT MATCHED AND change.count > 0 THEN
-                INSERT VALUES (change.road_id, change.key, change.hour_bin, change.count, change.distance, change.duration, change.squares)$sql$,
-            level.column1, level.column2, level.column3, level.column4)
-        USING part;
-    END LOOP;
-    DELETE FROM retrace._cube_changes WHERE abs(road_id % retrace._fold_parts()) = part;
+    EXECUTE format($sql$
+        MERGE INTO %1$s AS cell
+        USING (SELECT road_id, key, hour_bin, _sum(count), _sum(distance), _sum(duration), _sum(squares)
+               FROM (%3$s) AS change (road_id, key, hour_bin, count, distance, duration, squares) GROUP BY %4$s
+        ) AS change (road_id, key, hour_bin, count, distance, duration, squares)
+        ON (cell.road_id, cell.%2$I, cell.hour_bin) = (change.road_id, change.key, change.hour_bin)
+        WHEN MATCHED AND cell.count + change.count = 0 THEN DELETE
+        WHEN MATCHED AND (change.count, change.distance, change.duration, change.squares) <> (0, 0, 0, 0) THEN
+            UPDATE SET count = cell.count + change.count, distance = cell.distance + change.distance,
+                       duration = cell.duration + change.duration, squares = cell.squares + change.squares
+        WHEN NOT MATCHED AND change.count > 0 THEN
+            INSERT VALUES (change.road_id, change.key, change.hour_bin, change.count, change.distance, change.duration, change.squares)$sql$,
+        cells, key, changes, CASE key WHEN 'date' THEN '2, 1, 3' ELSE '1, 2, 3' END);  -- the order in which they are stored
+END $$;
+
+-- Moves the changes of one share of the roads into the cube.
+CREATE FUNCTION retrace._fold(part integer) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off AS $$
+DECLARE
+    share CONSTANT text := format('FROM retrace._cube_changes WHERE abs(road_id %% %s) = %s', retrace._fold_parts(), part);
+BEGIN
+    PERFORM retrace._add_to_cells('retrace._cube_daily', 'date', 'SELECT * ' || share);
+    PERFORM retrace._add_to_cells('retrace._cube_weekly', 'day',
+        'SELECT road_id, date_part(''isodow'', date)::integer, hour_bin, count, distance, duration, squares ' || share);
+    EXECUTE 'DELETE ' || share;
 END $$;
 
 -- Only its owner may refresh a materialized view.

@@ -65,7 +65,8 @@ BEGIN
             GET STACKED DIAGNOSTICS code = RETURNED_SQLSTATE, message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
             step := NULL;
             IF NOT pg_catalog.current_setting('transaction_read_only')::boolean THEN
-                UPDATE retrace._refresh SET error = message WHERE ctid IN (SELECT ctid FROM retrace._refresh FOR UPDATE SKIP LOCKED);
+                UPDATE retrace._refresh SET error = pg_catalog.regexp_replace(message, '^\w+\.\w+: ', '')  -- less Python's prefix
+                WHERE ctid IN (SELECT ctid FROM retrace._refresh FOR UPDATE SKIP LOCKED);
             END IF;
         END;
         CALL retrace._commit_if_allowed();

@@ -104,7 +104,7 @@ BEGIN
     IF EXISTS (SELECT FROM retrace.restored_copies WHERE source_id = registered.source_id) THEN
         RAISE '% has a restored copy already', registered.name USING ERRCODE = 'duplicate_object',
         HINT = 'retrace.restored_copies names it. Drop that table first.';
-    ELSIF fix_id IS NOT NULL AND (retrace._column_type(source, fix_id) = ANY ('{int2, int4, int8}')) IS NOT TRUE THEN
+    ELSIF fix_id IS NOT NULL AND (retrace._column_type(source, fix_id) = ANY ('{int2, int4, int8}'::regtype[])) IS NOT TRUE THEN
         RAISE '% has no integer column "%"', registered.name, fix_id USING ERRCODE = 'undefined_column',
         HINT = 'fix_id names the column by which the copy joins back to the source. It can be left out.';
     END IF;

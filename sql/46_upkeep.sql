@@ -30,6 +30,8 @@ BEGIN
     DELETE FROM retrace._cube_changes;
     DELETE FROM retrace._cube_daily;
     DELETE FROM retrace._cube_weekly;
+    DELETE FROM retrace._cube_elsewhere;
+    DELETE FROM retrace._handbacks;
     PERFORM retrace._change_cube(array_agg(trip_id), 1) FROM retrace._trips GROUP BY trip_id / 10000;
     UPDATE retrace._fitted SET outdated = true;
     INSERT INTO retrace._chores VALUES ('tdc') ON CONFLICT DO NOTHING;
@@ -43,6 +45,7 @@ COMMENT ON FUNCTION retrace.configure IS
 CREATE FUNCTION retrace._erase_units(unit_ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
+    PERFORM retrace._take_handback();  -- or it would later replace the model that is fitted here
     PERFORM retrace._erase_trips(array_agg(unit_id)) FROM unnest(unit_ids) AS unit_id GROUP BY unit_id / 1000;
     DELETE FROM retrace._packed WHERE unit_id = ANY (unit_ids);
     DELETE FROM retrace._units WHERE unit_id = ANY (unit_ids);

@@ -7,9 +7,10 @@ from pg_retrace.simulate.town import Town
 TOWN = Town(6)
 
 LEARNED = {
-    "trips": "SELECT vehicle_id, started_at, ended_at, fixes, metres, stops, stopped_s, md5(track) FROM retrace._trips",
-    "traversals": "SELECT vehicle_id, entered_at, ordinal, road_id, exited_at, metres, seconds, partial, weight"
-    " FROM retrace.traversals",
+    "trips": """SELECT vehicle_id, started_at, ended_at, fixes, metres, stops, stopped_s, md5(track)
+        FROM retrace._trips""",
+    "traversals": """SELECT vehicle_id, entered_at, ordinal, road_id, exited_at,
+        metres, seconds, partial, weight FROM retrace.traversals""",
     "tdc_daily": "SELECT * FROM retrace.tdc_daily",
     "tdc": "SELECT * FROM retrace.tdc",
     "quality": "SELECT reason, fixes FROM retrace.quality",

@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from pg_retrace import __version__
+from pg_retrace.admin.upgrade import upgrade_scripts
 from pg_retrace.errors import RetraceError
 
 PACKAGE = Path(str(files("pg_retrace")))
@@ -24,11 +25,11 @@ requires = 'postgis, plpython3u'
 
 def extension_files() -> dict[str, str]:
     """What belongs in the server's extension folder, by file name."""
-    topics = sorted((PACKAGE / "sql").glob("*.sql"))
+    script = "\n".join(path.read_text() for path in sorted((PACKAGE / "sql").glob("*.sql")))
     return {
         "retrace.control": CONTROL,
-        f"retrace--{__version__}.sql": "\n".join(path.read_text() for path in topics),
-        **{path.name: path.read_text() for path in (PACKAGE / "migrations").glob("retrace--*.sql")},
+        f"retrace--{__version__}.sql": script,
+        **upgrade_scripts(PACKAGE / "migrations", script, __version__),
     }
 
 

@@ -6,37 +6,38 @@ import numpy as np
 import plpy
 
 from pg_retrace.core import fit, track, verdicts
-from pg_retrace.core.digest import digest
-from pg_retrace.core.tables import Array, Fixes, run_starts, take
-from pg_retrace.server import arrays, entry, snapshot
-
-COLUMNS = 5  # of a packed unit: time, longitude, latitude, speed and heading
+from pg_retrace.core.digest import Quality, digest
+from pg_retrace.core.tables import Array, Fixes, concatenate, expand, offsets, take
+from pg_retrace.server import arrays, entry, snapshot, version
 
 
 @entry
 def digest_batch(units: list[bytes]) -> dict[str, object]:
     """The result columns of `retrace._digest`, for units as `retrace._packed` holds them."""
-    columns = [arrays.read(unit).reshape(COLUMNS, -1) for unit in units]
-    numbers = np.repeat(np.arange(len(units), dtype=np.int32), [unit.shape[1] for unit in columns])
-    digested = digest(_in_one_order(Fixes(numbers, *np.concatenate(columns, axis=1))), snapshot.graph())
-    trips, passages, quality = digested.trips, digested.traversals, digested.quality
-
-    counts: list[dict[str, int]] = [{} for _ in units]
-    for number, reason, fixes in zip(quality.vehicle, quality.reason, quality.fixes, strict=True):
-        counts[number][verdicts.NAMES[reason]] = int(fixes)
+    version.check()
+    graph = snapshot.graph()
+    digests, extents = [], []
+    for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
+        fixes = _in_one_order(_unpack(unit))
+        digests.append(digest(fixes, graph))
+        extents.append(_extent(fixes.lon, fixes.lat))
+    trips = concatenate([one.trips for one in digests])
+    passages = concatenate([one.traversals for one in digests])
+    unit_trips = np.array([len(one.tracks) for one in digests])
+    trip = passages.trip + np.repeat(offsets(unit_trips)[:-1], [len(one.traversals.trip) for one in digests])
     return {
-        "verdicts": [json.dumps(count) for count in counts],
-        "extents": [_extent(unit[1], unit[2]) for unit in columns],
-        "unit": _int8s(trips.vehicle + 1),
+        "verdicts": [_verdicts(one.quality) for one in digests],
+        "extents": extents,
+        "unit": _int8s(expand(unit_trips)[0] + 1),
         "started_at": arrays.timestamps(trips.started),
         "ended_at": arrays.timestamps(trips.ended),
         "fixes": _int8s(trips.fixes),
         "trip_metres": _float8s(trips.metres),
         "stops": _int8s(trips.stops),
         "stopped_s": _float8s(trips.stopped_s),
-        "tracks": digested.tracks,
-        "trip": _int8s(passages.trip + 1),
-        "ordinal": _int8s(np.arange(1, len(passages.trip) + 1) - passages.trip.searchsorted(passages.trip)),
+        "tracks": [stored for one in digests for stored in one.tracks],
+        "trip": _int8s(trip + 1),
+        "ordinal": _int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
         "road_id": _int8s(passages.road_id),
         "entered_at": arrays.timestamps(passages.entered),
         "exited_at": arrays.timestamps(passages.exited),
@@ -51,7 +52,8 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
 def pack_tracks(tracks: list[bytes]) -> object:
     """One unit's stored trips, packed as if they had been read from the source."""
     plan = plpy.prepare("SELECT array_send(retrace._float8s($1)) AS packed", ["bytea"])
-    return plan.execute([_float8s(np.concatenate(track.unpack(tracks)[1:]))])[0]["packed"]
+    fixes = track.unpack(tracks)
+    return plan.execute([_float8s(np.concatenate([[len(fixes.t)], *fixes[1:]]))])[0]["packed"]
 
 
 @entry
@@ -75,14 +77,23 @@ def warm() -> None:
     snapshot.warm()
 
 
+def _unpack(unit: bytes) -> Fixes:
+    numbers = arrays.read(unit)
+    count = int(numbers[0])
+    t, lon, lat, *motion = numbers[1:].reshape(-1, count)
+    return Fixes(np.zeros(count, np.int32), t, lon, lat, *(motion or np.full((2, count), np.nan)))
+
+
 def _in_one_order(fixes: Fixes) -> Fixes:
-    """Orders fixes that share a time by their values, so that the order of the source's rows never matters."""
-    moment = np.cumsum((np.diff(fixes.t, prepend=np.nan) != 0) | (np.diff(fixes.vehicle, prepend=-1) != 0))
-    sizes = np.diff(run_starts(moment))
-    tied = np.repeat(sizes > 1, sizes).nonzero()[0]
-    order = np.arange(len(moment))
-    order[tied] = tied[np.lexsort([column[tied] for column in (*fixes[:1:-1], moment)])]
-    return take(fixes, order)
+    """Orders fixes that share a time by their values, so that the source's row order never matters."""
+    if np.diff(fixes.t).all():
+        return fixes
+    return take(fixes, np.lexsort(fixes[:0:-1]))
+
+
+def _verdicts(quality: Quality) -> str:
+    names = (verdicts.NAMES[reason] for reason in quality.reason)
+    return json.dumps(dict(zip(names, quality.fixes.tolist(), strict=True)))
 
 
 def _extent(lon: Array, lat: Array) -> str | None:

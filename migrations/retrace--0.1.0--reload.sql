@@ -1,0 +1,1 @@
+-- A step aside, so that the step back can reload the routines.

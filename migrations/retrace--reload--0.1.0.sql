@@ -1,0 +1,1 @@
+-- No table changes. The routines, views, comments and grants are appended at installation.

@@ -1,0 +1,162 @@
+"""Backups, a replica, a connection pooler and a scheduler, each of them real."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from learning import answers, learn_town, learned, one, rebuilt, refresh, rows
+from pg_retrace.admin.cluster import PORT, Cluster, temporary_cluster
+
+
+def run(cluster, program, *arguments):
+    done = subprocess.run([cluster.installation.bindir / program, *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.fixture
+def folder():
+    """One that the server's user can reach, which pytest's own are not."""
+    with tempfile.TemporaryDirectory(prefix="pg-retrace-") as name:
+        yield Path(name)
+
+
+def test_every_table_is_dumped_or_can_be_lost(db):
+    not_dumped = """
+        SELECT relname FROM pg_class, pg_extension
+        WHERE extname = 'retrace' AND relnamespace = extnamespace AND relkind IN ('r', 'S', 'm')
+          AND pg_class.oid <> ALL (extconfig)"""
+    assert rows(db, not_dumped) == [("_chores",), ("_packed",), ("_refresh",), ("_state",)]
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_dump_brings_back_the_same_answers_and_the_backlog(cluster, db, dsn, tmp_path, parallel):
+    db.execute("SELECT retrace.configure(bin => '30 min')")
+    learn_town(db)
+    db.execute("SELECT retrace.keep_restored('fixes', 'clean'); DELETE FROM fixes WHERE vehicle_id = 3")
+    db.execute(f"CREATE DATABASE restored_{parallel}")
+    target, dump = cluster.dsn(f"restored_{parallel}".lower()), tmp_path / "dump"
+    if parallel:
+        run(cluster, "pg_dump", "--format=directory", "--jobs=4", "--file", dump, dsn)
+        run(cluster, "pg_restore", "--jobs=4", "--dbname", target, dump)
+    else:
+        run(cluster, "pg_dump", "--file", dump, dsn)
+        run(cluster, "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", dump, target)
+
+    with psycopg.connect(target, autocommit=True) as copy:
+        assert (learned(copy), answers(copy)) == (learned(db), answers(db))
+        for table in ("settings", "roads", "_fitted"):
+            assert rows(copy, f"TABLE retrace.{table}") == rows(db, f"TABLE retrace.{table}")
+        assert one(copy, "SELECT has_schema_privilege('retrace_reader', 'retrace', 'USAGE')")
+        untouched = "SELECT trip_id FROM retrace._trips WHERE vehicle_id = '1'"
+        copy.execute("UPDATE fixes SET ts = ts + interval '1 h' WHERE vehicle_id = 2")
+        refresh(copy)
+        assert rows(copy, untouched) == rows(db, untouched)
+        assert one(copy, "SELECT count(*) FROM clean") == one(copy, "SELECT count(*) FROM fixes")
+        assert learned(copy) == rebuilt(copy)
+
+
+def test_a_streaming_replica_restores_and_follows(folder):
+    with temporary_cluster({"synchronous_commit": "local"}) as primary:
+        replica = Cluster(folder)
+        with psycopg.connect(primary.create_database(), autocommit=True) as db:
+            learn_town(db)
+            backup = ["--pgdata", replica.data, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            run(primary, "pg_basebackup", "--dbname", primary.dsn(), *backup)
+            replica.start()
+            try:
+                with psycopg.connect(replica.dsn(), autocommit=True) as standby:
+                    assert one(standby, "SELECT pg_is_in_recovery()")
+                    first = answers(standby)
+                    assert first == answers(db)
+                    db.execute("DELETE FROM fixes WHERE vehicle_id <> 1")
+                    refresh(db)
+                    replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
+                    written = one(db, "SELECT pg_current_wal_flush_lsn()")
+                    eventually(lambda: one(standby, replayed, [written]))
+                    assert first != answers(standby) == answers(db)
+                    assert one(standby, "SELECT up_to_date FROM retrace.status")
+            finally:
+                replica.stop("immediate")
+
+
+def test_behind_pgbouncer_in_transaction_mode(cluster, db, folder):
+    learn_town(db)
+    (folder / "users").write_text('"postgres" ""\n')
+    (folder / "pool.ini").write_text(
+        f"[databases]\n* = host={cluster.host} port={PORT}\n"
+        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = {PORT}\n"
+        f"auth_type = trust\nauth_file = {folder}/users\npool_mode = transaction\nserver_round_robin = 1\n"
+    )
+    owner = cluster.directory.owner()
+    shutil.chown(folder, owner)
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    with subprocess.Popen(
+        [program, "--quiet", folder / "pool.ini"], user=pwd.getpwnam(owner).pw_uid
+    ) as pooler:
+        try:
+            eventually((folder / f".s.PGSQL.{PORT}").exists)
+            dsn = make_conninfo(db.info.dsn, host=str(folder))
+            with psycopg.connect(dsn, autocommit=True, prepare_threshold=None) as client:
+                with psycopg.connect(dsn, options="") as other:
+                    other.execute("SET TRANSACTION READ ONLY")
+                    assert answers(other) == answers(client) == answers(db)
+                assert len({one(client, "SELECT pg_backend_pid()") for _ in range(4)}) == 2
+                client.execute("DELETE FROM fixes WHERE vehicle_id <> 1")
+                refresh(client, 1)
+                assert answers(client) == answers(client) == answers(db)
+        finally:
+            pooler.kill()
+
+
+def test_under_pg_cron(cluster):
+    if not (cluster.installation.extensions / "pg_cron.control").exists():
+        pytest.skip("this installation has no pg_cron")
+    with temporary_cluster() as server:
+        dsn = server.create_database()
+        with psycopg.connect(dsn, autocommit=True) as db:
+            learn_town(db, days=1)
+            db.execute("DELETE FROM fixes WHERE vehicle_id = 2")
+        server.stop()
+        server.settings |= {
+            "shared_preload_libraries": "pg_cron",
+            "cron.host": str(server.host),
+            "cron.database_name": "retrace",
+        }
+        server.start()
+        with psycopg.connect(dsn, autocommit=True) as db:
+            # pg_cron runs such a job as soon as it starts, which saves waiting for the next full minute.
+            db.execute("CREATE EXTENSION pg_cron; SELECT cron.schedule('@reboot', 'CALL retrace.refresh()')")
+        server.stop()
+        server.start()
+        with psycopg.connect(dsn, autocommit=True) as db:
+            ended = "SELECT DISTINCT status FROM cron.job_run_details WHERE status IN ('succeeded', 'failed')"
+            eventually(lambda: one(db, "SELECT up_to_date FROM retrace.status") and rows(db, ended))
+            assert ("succeeded",) in rows(db, ended)
+            assert learned(db) == rebuilt(db)
+
+
+def test_the_files_on_disk_are_only_a_cache(cluster, db, dsn):
+    learn_town(db)
+    expected = answers(db)
+    files = list((cluster.data / "base" / "pgsql_tmp").glob("*retrace*"))
+    assert files
+    for file in files:
+        file.unlink()
+    with psycopg.connect(dsn) as newcomer:
+        newcomer.read_only = True
+        assert answers(newcomer) == answers(db) == expected
