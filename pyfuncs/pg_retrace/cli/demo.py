@@ -18,10 +18,10 @@ TRY_NEXT = """\
 SELECT ts, ST_AsText(geom, 5) AS place, round(speed_kmh) AS kmh, position_source, round(radius_m) AS radius_m
 FROM retrace.restore('SELECT * FROM gappy WHERE vehicle_id = 1') LIMIT 15;
 
--- A main road on Mondays, hour by hour
+-- A main road on workdays, hour by hour
 SELECT hour_bin, sum(count) AS passages, round(3.6 * sum(metres) / sum(seconds)) AS kmh
 FROM retrace.tdc JOIN retrace.roads USING (road_id)
-WHERE name = 'Avenue 7' AND day = 1 GROUP BY hour_bin ORDER BY hour_bin;
+WHERE name = 'Avenue 7' AND day <= 5 GROUP BY hour_bin ORDER BY hour_bin;
 """
 
 
