@@ -298,12 +298,12 @@ def nmea(*sentences):
     return "".join(f"${body}*{reduce(xor, body.encode()):02X}\n" for body in sentences)
 
 
-def test_nmea_across_midnight(read):
+def test_nmea_across_midnight_and_out_of_order(read):
     log = nmea(
         "GPGGA,235959.50,3330.000,S,07030.000,W,1,05,1.6,209.8,M,,M,,",
         "GNRMC,000000.50,A,3330.000,S,07030.600,W,10.0,90.0,010224,,,A",
-        "GNGGA,000000.50,3330.000,S,07030.600,W,1,06,1.6,209.8,M,,M,,",
         "GPRMC,000001.50,V,3330.000,S,07030.600,W,0.0,0.0,010224,,,N",
+        "GNGGA,000000.50,3330.000,S,07030.600,W,1,06,1.6,209.8,M,,M,,",
     )
     corrupt = nmea("GPRMC,000002.50,A,3330.000,S,07030.600,W,0.0,0.0,010224,,,A").replace("3330", "3930")
     fixes = read(log + corrupt, "log.nmea")

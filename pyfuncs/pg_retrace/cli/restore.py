@@ -13,8 +13,10 @@ import typer
 from pg_retrace.cli import reading
 from pg_retrace.cli.common import OptionalDsn, connect, console
 from pg_retrace.cli.refresh import MOST_DEFAULT_JOBS, refresh
+from pg_retrace.cli.train import train
 from pg_retrace.errors import RetraceError
 from pg_retrace.files.options import ReadOptions
+from pg_retrace.tgain import TooFewFixesError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -88,6 +90,8 @@ def command(
         if private:
             learned = reading.in_zone(past, connection, timezone, options) if past else fixes
             _learn(connection, dsn, learned, jobs)
+            if past and method == Method.TGAIN:
+                _train(dsn)
         helpers = min(jobs - 1, len(fixes) // request.rows_per_batch)
         connections = [connection, *(stack.enter_context(connect(dsn)) for _ in range(helpers))]
         with reading.progress_bar("Restoring", len(fixes)) as advance:
@@ -115,6 +119,18 @@ def _learn(connection: "Connection", dsn: str, fixes: "pa.Table", jobs: int) -> 
     with reading.progress_bar("Loading the history", len(fixes)) as advance:
         load(connection, fixes.select(FIX_COLUMNS), "history", advance=advance)
     refresh(dsn, jobs)
+
+
+def _train(dsn: str) -> None:
+    try:
+        outcome = train(dsn)
+    except TooFewFixesError as error:
+        console.print(f"TGAIN uses its shipped model: {error}")
+    else:
+        console.print(
+            f"TGAIN's error on held-out trips is {outcome.error_m:.1f} m trained on the history and "
+            f"{outcome.rival_error_m:.1f} m as shipped. The better one is used."
+        )
 
 
 def _summarise(restored: "pa.Table", output: Path) -> None:

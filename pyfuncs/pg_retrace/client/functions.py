@@ -1,4 +1,7 @@
-"""The extension's functions as SQLAlchemy expressions, with named and typed results."""
+"""The extension's functions as SQLAlchemy expressions, with named and typed results.
+
+The arguments are those of the SQL functions, in the same order.
+"""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -8,7 +11,7 @@ import sqlalchemy as sa
 from geoalchemy2 import Geometry
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-Value = sa.ColumnExpressionArgument[Any]
+Argument = sa.ColumnExpressionArgument[Any]
 
 _INSTANT = sa.DateTime(timezone=True)
 _RESTORED = {
@@ -24,28 +27,83 @@ _RESTORED = {
     "rejected_geom": Geometry,
     "rejected_speed_kmh": sa.Double,
 }
+_MATCHED = {
+    "ordinal": sa.BigInteger,
+    "trip_id": sa.Integer,
+    "road_id": sa.BigInteger,
+    "osm_way_id": sa.BigInteger,
+    "osm_node_ids": sa.ARRAY(sa.BigInteger),
+    "source": sa.BigInteger,
+    "target": sa.BigInteger,
+    "name": sa.Text,
+    "entered_at": _INSTANT,
+    "exited_at": _INSTANT,
+    "metres": sa.Double,
+    "speed_kmh": sa.Double,
+    "partial": sa.Boolean,
+    "confidence": sa.Double,
+    "break_before": sa.Text,
+    "geom": Geometry,
+}
+_JUDGED = {
+    "ordinal": sa.BigInteger,
+    "ts": _INSTANT,
+    "trip_id": sa.Integer,
+    "position_verdict": sa.Text,
+    "speed_verdict": sa.Text,
+}
 
 
 def restore(
-    fixes: sa.Select[Any] | str,
+    fixes: sa.SelectBase | str,
     *,
     every: str | timedelta | None = None,
     method: Literal["htb_kf", "tgain"] | None = None,
     model: str = "default",
 ) -> sa.TableValuedAlias:
     """`fixes` selects vehicle_id, ts, geom and, if it has them, speed_kmh, heading_deg and fix_id."""
-    clock = f"{every.total_seconds()} s" if isinstance(every, timedelta) else every
-    call = sa.func.retrace.restore(
-        _as_text(fixes), sa.cast(sa.literal(clock, sa.Text), sa.Interval), method, model
-    )
+    spelled = f"{every.total_seconds()} s" if isinstance(every, timedelta) else every
+    interval = sa.cast(sa.literal(spelled, sa.Text), sa.Interval)
+    call = sa.func.retrace.restore(_as_text(fixes), interval, method, model)
     return _rows(call, {"vehicle_id": sa.Text, "trip_id": sa.Integer, "fix_id": sa.BigInteger, **_RESTORED})
 
 
-def htb_kf(
-    ts: Value, geom: Value, speed_kmh: Value | None = None, heading_deg: Value | None = None
-) -> sa.TableValuedAlias:
+def htb_kf(ts: Argument, geom: Argument, *speed_and_heading: Argument) -> sa.TableValuedAlias:
     """One trajectory, as arrays, with its positions and speeds restored."""
-    return _rows(sa.func.retrace.htb_kf(ts, geom, speed_kmh, heading_deg), _RESTORED)
+    return _rows(sa.func.retrace.htb_kf(ts, geom, *speed_and_heading), _RESTORED)
+
+
+def tgain_impute(ts: Argument, geom: Argument, *speed_heading_model: Argument) -> sa.TableValuedAlias:
+    """The same without roads, by a TGAIN model."""
+    return _rows(sa.func.retrace.tgain_impute(ts, geom, *speed_heading_model), _RESTORED)
+
+
+def match(ts: Argument, geom: Argument, *speed_and_heading: Argument) -> sa.TableValuedAlias:
+    """The roads that one trajectory took."""
+    return _rows(sa.func.retrace.match(ts, geom, *speed_and_heading), _MATCHED)
+
+
+def detect_anomalies(ts: Argument, geom: Argument, *speed_and_heading: Argument) -> sa.TableValuedAlias:
+    """A verdict on each position and speed of one trajectory."""
+    return _rows(sa.func.retrace.detect_anomalies(ts, geom, *speed_and_heading), _JUDGED)
+
+
+def htb_restore_velocity(geom: Argument, ts: Argument, *heading: Argument) -> sa.Function[float]:
+    """One value: the cube's speed in km/h at that place and time."""
+    return sa.func.retrace.htb_restore_velocity(geom, ts, *heading, type_=sa.Double)
+
+
+def htb_restore_position(
+    before_geom: Argument,
+    before_ts: Argument,
+    after_geom: Argument,
+    after_ts: Argument,
+    ts: Argument,
+    *heading: Argument,
+) -> sa.Function[Any]:
+    """One value: the position at `ts`, between two known fixes."""
+    around = (before_geom, before_ts, after_geom, after_ts)
+    return sa.func.retrace.htb_restore_position(*around, ts, *heading, type_=Geometry)
 
 
 def _rows(call: sa.Function[Any], columns: Mapping[str, Any]) -> sa.TableValuedAlias:
@@ -53,7 +111,7 @@ def _rows(call: sa.Function[Any], columns: Mapping[str, Any]) -> sa.TableValuedA
     return call.table_valued(*typed, joins_implicitly=True)
 
 
-def _as_text(query: sa.Select[Any] | str) -> str:
+def _as_text(query: sa.SelectBase | str) -> str:
     if isinstance(query, str):
         return query
     # As a subquery, its geometries are not wrapped for the trip to Python.

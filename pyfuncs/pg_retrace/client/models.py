@@ -1,6 +1,6 @@
 """GeoAlchemy2 models of the public tables and views, for queries. The extension creates and fills them."""
 
-from datetime import date, datetime
+import datetime as dt
 from typing import Any, ClassVar
 
 from geoalchemy2 import Geometry, WKBElement
@@ -15,7 +15,7 @@ class Base(DeclarativeBase):
         int: BigInteger,
         float: Double,
         str: Text,
-        datetime: DateTime(timezone=True),
+        dt.datetime: DateTime(timezone=True),
         list[int]: ARRAY(BigInteger),
     }
 
@@ -68,7 +68,7 @@ class TdcDaily(_MeasuredCell, Base):
 
     __tablename__ = "tdc_daily"
 
-    date: Mapped[date] = mapped_column(primary_key=True, sort_order=-1)
+    date: Mapped[dt.date] = mapped_column(primary_key=True, sort_order=-1)
     road: Mapped[Road] = relationship(viewonly=True)
 
 
@@ -92,8 +92,8 @@ class Traversal(Base):
     source_id: Mapped[int]
     vehicle_id: Mapped[str]
     road_id: Mapped[int] = mapped_column(ForeignKey(Road.road_id))
-    entered_at: Mapped[datetime]
-    exited_at: Mapped[datetime]
+    entered_at: Mapped[dt.datetime]
+    exited_at: Mapped[dt.datetime]
     metres: Mapped[float]
     seconds: Mapped[float]
     speed_kmh: Mapped[float | None]

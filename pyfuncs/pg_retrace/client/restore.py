@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import pairwise
 from queue import SimpleQueue
 
 import numpy as np
@@ -100,12 +99,20 @@ def restore(
 
 
 def _batches(vehicle_of_row: np.ndarray, size: int) -> list[np.ndarray]:
-    """Row numbers, in runs of whole vehicles."""
+    """Row numbers, in runs of whole vehicles.
+
+    None is small, since the server refuses a call in which no fix is usable: one broken receiver
+    must not be alone in its batch.
+    """
     rows = np.argsort(vehicle_of_row, kind="stable")
-    sizes = np.bincount(vehicle_of_row)
-    starts = np.cumsum(sizes) - sizes
-    cuts = starts[1:][np.diff(starts // size) > 0]
-    return [rows[start:end] for start, end in pairwise([0, *cuts, len(rows)])]
+    ends = np.cumsum(np.bincount(vehicle_of_row))
+    cuts = [0]
+    while cuts[-1] + size < len(rows):
+        cut = ends[np.searchsorted(ends, cuts[-1] + size)]
+        if len(rows) - cut < size / 2:
+            break
+        cuts.append(cut)
+    return np.split(rows, cuts[1:])
 
 
 @contextmanager
@@ -124,7 +131,7 @@ def _workers(connections: Sequence[Connection]) -> Iterator[ThreadPoolExecutor]:
 def _call(connection: Connection, postgis: sql.Identifier, fixes: pa.Table, request: Request) -> pa.Table:
     results = {name: (sql.SQL(text).format(postgis=postgis), kind) for name, (text, kind) in RESULTS.items()}
     with question.posed(connection, fixes, request.srid) as query:
-        connection.execute("SET LOCAL work_mem = '256MB'; SET LOCAL jit = off")
+        connection.execute("SET LOCAL jit = off")
         call = sql.SQL("retrace.restore({}, every => {}::interval, method => {}, model => {})")
         arguments = (query, request.every, request.method, request.model)
         return transfer.copy_out(connection, call.format(*arguments), results)
@@ -137,7 +144,8 @@ def _placed(answer: pa.Table, rows: np.ndarray, vehicle_of_row: np.ndarray) -> p
     vehicle = vehicle_of_row[rows[pc.fill_null_forward(ordinal).to_numpy() - 1]]
     in_input = pa.array(rows + 1).take(pc.subtract(ordinal, 1))
     answer = answer.drop_columns(["ordinal"]).append_column("ordinal", in_input)
-    return transfer.in_order(answer.append_column("vehicle", pa.array(vehicle)), vehicle)
+    answer = answer.append_column("vehicle", pa.array(vehicle))
+    return answer.take(np.argsort(vehicle, kind="stable")) if (np.diff(vehicle) < 0).any() else answer
 
 
 def _check_size(expected_rows: int) -> None:

@@ -28,7 +28,6 @@ SQL_TYPES = {
     TIMESTAMPTZ: "timestamptz",
 }
 
-ROWS_PER_BLOCK = 1 << 20  # keeps a block far below the server's limit of 1 GB on a row
 ARRAY_HEADER_BYTES = 20  # of array_send, in one dimension; each element then has its length before it
 LEAST_INT8 = -(1 << 63)  # which is also how the timestamp -infinity is sent
 SERVER_EPOCH_US = 946_684_800_000_000
@@ -81,7 +80,8 @@ def column_definitions(schema: pa.Schema, postgis: sql.Identifier, srid: int) ->
 def copy_in(
     connection: Connection, target: sql.Composable, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
-    """The target's columns must have the types that `column_definitions` gives them."""
+    """Call it in a transaction. The target's columns must have the types of `column_definitions`."""
+    connection.execute("SET LOCAL client_encoding = 'UTF8'")  # Arrow's
     columns = sql.SQL(", ").join(map(sql.Identifier, schema.names))
     encoder = ArrowToPostgresBinaryEncoder(schema)
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(target, columns)
@@ -93,41 +93,37 @@ def copy_in(
 
 
 def copy_out(
-    connection: Connection,
-    function: sql.Composable,
-    columns: Mapping[str, tuple[sql.Composable, pa.DataType]],
+    connection: Connection, source: sql.Composable, columns: Mapping[str, tuple[sql.Composable, pa.DataType]]
 ) -> pa.Table:
-    """Expressions over the rows of a function call. Text must be words, without commas.
+    """Expressions over the rows of `source`, in the order they come. Text must be words, without commas.
 
-    psycopg takes COPY's output a row at a time, so each row of it is a block of whole columns. The
-    last column of WITH ORDINALITY, which numbers the rows, puts them back in order.
+    psycopg takes COPY's output a row at a time, so each row of it is a whole column.
     """
-    wanted = {**columns, "ordinality": (sql.SQL("ordinality"), pa.int64())}
+    packed = (
+        sql.SQL("{} AS {}").format(_packed(*each), sql.Identifier(name)) for name, each in columns.items()
+    )
+    as_rows = (sql.SQL("({})").format(sql.Identifier(name)) for name in columns)
     statement = sql.SQL(
-        "COPY (SELECT {} FROM {} WITH ORDINALITY GROUP BY ordinality / {}) TO STDOUT (FORMAT binary)"
-    ).format(sql.SQL(", ").join(_packed(*each) for each in wanted.values()), function, ROWS_PER_BLOCK)
-    schema = pa.schema((name, kind) for name, (_, kind) in wanted.items())
+        "COPY (SELECT block FROM (SELECT {} FROM {}) AS packed, LATERAL (VALUES {}) AS blocks (block))"
+        " TO STDOUT (FORMAT binary)"
+    ).format(sql.SQL(", ").join(packed), source, sql.SQL(", ").join(as_rows))
     with connection.cursor().copy(statement) as copy:
-        copy.set_types(["bytea"] * len(wanted))
-        blocks = [pa.record_batch(list(map(_unpacked, row, schema.types)), schema) for row in copy.rows()]
-    table = pa.Table.from_batches(blocks, schema)
-    return in_order(table, table["ordinality"].to_numpy()).drop_columns(["ordinality"])
-
-
-def in_order(table: pa.Table, keys: np.ndarray) -> pa.Table:
-    """A stable sort that costs nothing on rows that are in order already, as most are."""
-    return table.take(np.argsort(keys, kind="stable")) if (keys[1:] < keys[:-1]).any() else table
+        copy.set_types(["bytea"])
+        blocks = zip(copy.rows(), columns.values(), strict=True)
+        return pa.table([_unpacked(block, kind) for (block,), (_, kind) in blocks], list(columns))
 
 
 def _packed(expression: sql.Composable, kind: pa.DataType) -> sql.Composed:
     if kind == pa.string():
-        return sql.SQL("string_agg(coalesce({}::text, ''), ',')").format(expression)
+        return sql.SQL("textsend(string_agg(coalesce({}, ''), ','))").format(expression)
     return sql.SQL("array_send(array_agg(coalesce({}::{}, {})))").format(
         expression, sql.SQL(SQL_TYPES[kind]), STAND_INS[kind]
     )
 
 
-def _unpacked(block: bytes, kind: pa.DataType) -> pa.Array:
+def _unpacked(block: bytes | None, kind: pa.DataType) -> pa.Array:
+    if block is None:
+        return pa.array([], kind)
     if kind == pa.string():
         words = pc.split_pattern(pa.array([block]).cast(pa.string()), ",").flatten()
         return pc.if_else(pc.equal(words, ""), None, words)

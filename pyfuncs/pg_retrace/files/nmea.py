@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ FIELDS = {
     "VTG": {"sogn": "speed_knots", "cogt": "heading_deg"},
 }
 COLUMNS = list(dict.fromkeys(column for fields in FIELDS.values() for column in fields.values()))
+INTERLEAVED = 20  # A fast receiver mixes the sentences of nearby instants.
 
 
 @dataclass
@@ -41,6 +43,7 @@ def read(path: Path, options: ReadOptions) -> pa.Table:
         for instant, moment in zip(instants, _moments(instants), strict=True)
         if instant.has_fix_sentence
     ]
+    fixes.sort(key=itemgetter("ts"))
     schema = pa.schema({"ts": pa.timestamp("us", "UTC")} | dict.fromkeys(COLUMNS, pa.float64()))
     return pa.Table.from_pylist(fixes, schema)
 
@@ -51,16 +54,18 @@ def _add(sentence: NMEAMessage, instants: list[Instant]) -> None:
         clock = fields.get("time")
         if not isinstance(clock, time):
             return
-        if not instants or instants[-1].clock != clock:
-            instants.append(Instant(clock, {}))
+        recent = range(max(len(instants) - INTERLEAVED, 0), len(instants))
+        place = next((place for place in reversed(recent) if instants[place].clock == clock), None)
+        instants.append(Instant(clock, {}) if place is None else instants.pop(place))
         instants[-1].day = _day(sentence) or instants[-1].day
         instants[-1].has_fix_sentence |= sentence.msgID != "ZDA"
     # A receiver without a fix repeats its last position, and says so.
     void = fields.get("status") == "V" or fields.get("quality") == 0 or fields.get("posMode") == "N"
     if instants and not void:
         for field, column in FIELDS.get(sentence.msgID, {}).items():
-            if isinstance(fields.get(field), int | float):
-                instants[-1].values.setdefault(column, fields[field])
+            is_known = sentence.msgID == "VTG" and column in instants[-1].values
+            if isinstance(fields.get(field), int | float) and not is_known:
+                instants[-1].values[column] = fields[field]
 
 
 def _day(sentence: NMEAMessage) -> date | None:

@@ -138,7 +138,11 @@ def _write_with_gdal(table: pa.Table, path: Path, geometry_type: str, crs: str, 
     table = scalars.only(table.drop_columns(["geometry"])).append_column("geometry", table["geometry"])
     with _through_gdal(path, layer) as draft:
         driver = GDAL_DRIVERS[_extension(path)]
-        pyogrio.write_arrow(table, draft, layer, driver, "geometry", geometry_type, crs)
+        # Debian 12's GDAL warns of a newer GeoPackage.
+        options = {"VERSION": "1.2"} if driver == "GPKG" else {}
+        pyogrio.write_arrow(
+            table, draft, layer, driver, "geometry", geometry_type, crs, dataset_options=options
+        )
 
 
 @contextmanager
