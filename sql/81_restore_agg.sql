@@ -15,8 +15,9 @@ COMMENT ON FUNCTION retrace.fix IS 'Bundles the values of one fix for `restore_a
 CREATE DOMAIN retrace.restored_fixes AS retrace.restored_fix[];
 COMMENT ON DOMAIN retrace.restored_fixes IS 'What `restore_agg` returns: an array to `unnest`.';
 
+-- Its real cost is the same in every plan. Charged by the group, it would only count against pushing down.
 CREATE FUNCTION retrace._restore_group(fixes retrace.reported_fix[]) RETURNS retrace.restored_fixes
-LANGUAGE plpgsql STABLE STRICT AS $$
+LANGUAGE plpgsql STABLE STRICT COST 1 AS $$
 BEGIN
     RETURN ARRAY(
         SELECT restored

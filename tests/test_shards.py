@@ -40,7 +40,7 @@ def servers(new_database):
             coordinator.execute(f"""
                 CREATE SERVER shard{number} FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
                     host {sql.quote(str(cluster.host))}, port '{PORT}', dbname 'retrace',
-                    extensions 'postgis, retrace', async_capable 'true', batch_size '1000');
+                    extensions 'postgis, retrace', fdw_tuple_cost '1', async_capable 'true', batch_size '1000');
                 CREATE USER MAPPING FOR CURRENT_USER SERVER shard{number} OPTIONS (user 'postgres');
                 CREATE FOREIGN TABLE fixes{number} PARTITION OF fixes
                 FOR VALUES WITH (MODULUS 2, REMAINDER {number})
