@@ -2,7 +2,7 @@
 
 -- Only ever appended to, with no unique index, so that writers never wait for each other or for a refresh.
 CREATE TABLE retrace._changes (
-    source_id integer NOT NULL,
+    source_id integer,  -- NULL if it is not known: then all sources are read again
     vehicle_id text,
     date date,
     fixes bigint,  -- negative if they went
@@ -35,6 +35,9 @@ BEGIN
             INSERT INTO retrace._changes (source_id) VALUES (source.source_id);
         END IF;
     END LOOP;
+    IF NOT FOUND THEN  -- the source may be newer than this transaction's snapshot
+        INSERT INTO retrace._changes (source_id) VALUES (NULL);
+    END IF;
     RETURN NULL;
 END $$;
 

@@ -140,6 +140,11 @@ BEGIN
     UPDATE retrace.sources SET error = NULL, error_hint = NULL, error_code = NULL WHERE error IS NOT NULL;
     PERFORM retrace._find_sources();
     PERFORM retrace._end_dropped_copies();
+    DELETE FROM retrace._changes WHERE source_id IS NULL;
+    IF FOUND THEN
+        INSERT INTO retrace._changes (source_id) SELECT source_id FROM retrace.sources;
+        PERFORM retrace._drop_spare_triggers();
+    END IF;
     FOR registered IN SELECT * FROM retrace.sources ORDER BY source_id LOOP
         BEGIN
             PERFORM retrace._survey_source(registered);

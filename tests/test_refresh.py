@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from psycopg import errors
 
-from learning import TOWN, answers, learn_town, learned, load_fleet, one, rebuilt, refresh, rows
+from learning import TOWN, answers, learn_town, learned, load_fleet, one, quality, rebuilt, refresh, rows
 from pg_retrace.simulate.load import load_town
 
 CHANGES = [
@@ -157,6 +157,32 @@ def test_a_timeout_is_reported_and_the_next_refresh_resumes(db, dsn):
     assert "canceling statement" in one(db, "SELECT error FROM retrace.status")
     refresh(db)
     assert one(db, "SELECT up_to_date FROM retrace.status")
+
+
+def test_a_fault_in_one_day_is_counted_and_stops_nothing(db):
+    learn_town(db, days=1)
+    db.execute("""DO $$
+from pg_retrace.server import refresh
+sound = refresh.digest
+refresh.digest = lambda fixes, graph: sound(fixes, graph) if len(fixes.t) != 9 else [][0]
+$$ LANGUAGE plpython3u""")
+    db.execute("INSERT INTO fixes SELECT 99, ts, geom FROM fixes LIMIT 9")
+    db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh < 5")
+    refresh(db)
+    counted = quality(db)
+    assert counted["failed"] == 9
+    assert sum(counted.values()) == one(db, "SELECT count(*) FROM fixes")
+
+
+def test_a_writer_whose_snapshot_is_older_than_the_source_is_not_missed(db, dsn):
+    load_fleet(db, days=1)
+    with psycopg.connect(dsn) as writer:
+        writer.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        db.execute("SELECT retrace.add_source('fixes')")
+        refresh(db)
+        writer.execute("DELETE FROM fixes WHERE vehicle_id = 1")
+    refresh(db)
+    assert learned(db) == rebuilt(db)
 
 
 def test_it_refuses_what_it_cannot_do_soundly(db):

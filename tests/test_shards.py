@@ -18,7 +18,7 @@ BY_VEHICLE = """
 RESTORED = """
     SELECT vehicle_id::text, ts, position_source, ST_X(geom) * 1e5, ST_Y(geom) * 1e5, speed_kmh
     FROM {} WHERE geom IS NOT NULL"""
-MERGE = "SELECT retrace.merge_shards('shard0', 'shard1')"
+MERGE = "SET ROLE merger; SELECT retrace.merge_shards('shard0', 'shard1'); RESET ROLE"
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +36,18 @@ def servers(new_database):
         coordinator.execute(
             f"CREATE EXTENSION postgres_fdw; CREATE TABLE fixes ({COLUMNS}) PARTITION BY HASH (vehicle_id)"
         )
+        for db in (coordinator, *shards):
+            db.execute("CREATE ROLE merger LOGIN IN ROLE retrace_admin")
         for number, cluster in enumerate(clusters):
             coordinator.execute(f"""
                 CREATE SERVER shard{number} FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
                     host {sql.quote(str(cluster.host))}, port '{PORT}', dbname 'retrace',
-                    extensions 'postgis, retrace', fdw_tuple_cost '1', async_capable 'true', batch_size '1000');
+                    extensions 'postgis, retrace', fdw_tuple_cost '1',
+                    async_capable 'true', batch_size '1000');
                 CREATE USER MAPPING FOR CURRENT_USER SERVER shard{number} OPTIONS (user 'postgres');
+                CREATE USER MAPPING FOR merger SERVER shard{number}
+                OPTIONS (user 'merger', password_required 'false');
+                GRANT USAGE ON FOREIGN SERVER shard{number} TO merger;
                 CREATE FOREIGN TABLE fixes{number} PARTITION OF fixes
                 FOR VALUES WITH (MODULUS 2, REMAINDER {number})
                 SERVER shard{number} OPTIONS (table_name 'fixes')""")

@@ -8,6 +8,7 @@ import plpy
 from pg_retrace.core import fit, track, verdicts
 from pg_retrace.core.digest import Quality, digest
 from pg_retrace.core.tables import Array, Fixes, concatenate, expand, offsets, take
+from pg_retrace.errors import RetraceError
 from pg_retrace.server import arrays, entry, snapshot, version
 
 
@@ -16,17 +17,24 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
     """The result columns of `retrace._digest`, for units as `retrace._packed` holds them."""
     version.check()
     graph = snapshot.graph()
-    digests, extents = [], []
+    digests, counts, extents = [], [], []
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
         fixes = _in_one_order(_unpack(unit))
-        digests.append(digest(fixes, graph))
+        try:
+            digests.append(digest(fixes, graph))
+            counts.append(_by_reason(digests[-1].quality))
+        except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
+            # Raised, it would stop every refresh from now on.
+            plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
+            digests.append(digest(take(fixes, slice(0)), None))
+            counts.append({"failed": len(fixes.t)})
         extents.append(_extent(fixes.lon, fixes.lat))
     trips = concatenate([one.trips for one in digests])
     passages = concatenate([one.traversals for one in digests])
     unit_trips = np.array([len(one.tracks) for one in digests])
     trip = passages.trip + np.repeat(offsets(unit_trips)[:-1], [len(one.traversals.trip) for one in digests])
     return {
-        "verdicts": [_verdicts(one.quality) for one in digests],
+        "verdicts": list(map(json.dumps, counts)),
         "extents": extents,
         "unit": _int8s(expand(unit_trips)[0] + 1),
         "started_at": arrays.timestamps(trips.started),
@@ -91,9 +99,9 @@ def _in_one_order(fixes: Fixes) -> Fixes:
     return take(fixes, np.lexsort(fixes[:0:-1]))
 
 
-def _verdicts(quality: Quality) -> str:
+def _by_reason(quality: Quality) -> dict[str, int]:
     names = (verdicts.NAMES[reason] for reason in quality.reason)
-    return json.dumps(dict(zip(names, quality.fixes.tolist(), strict=True)))
+    return dict(zip(names, quality.fixes.tolist(), strict=True))
 
 
 def _extent(lon: Array, lat: Array) -> str | None:
