@@ -7,6 +7,7 @@ import numpy as np
 from pg_retrace.core.tables import Array, Tracks, expand, offsets, run_starts, take
 
 WINDOW_ROWS = 120
+SPARSER_SHARE = 0.05
 ADDED_SHARE = 0.15  # of the windows, whose hidden rows pass for those of `every`
 
 
@@ -44,10 +45,12 @@ def pose(tracks: Tracks, moving: Array, rows: float, mix: Mix, rng: np.random.Ge
     centre = rng.choice(moving, int(rows / WINDOW_ROWS) + 1) if len(moving) else moving
     starts = run_starts(trip)
     run = np.searchsorted(starts, centre, "right")
-    low = np.maximum(centre - WINDOW_ROWS // 2, starts[run - 1])
-    size = np.minimum(centre + WINDOW_ROWS // 2, starts[run]) - low
+    # Some windows skip fixes, and so stand for devices that report less often than this fleet's.
+    stride = np.where(rng.random(len(centre)) < SPARSER_SHARE, rng.integers(2, 13, len(centre)), 1)
+    low = np.maximum(centre - stride * (WINDOW_ROWS // 2), starts[run - 1])
+    size = (np.minimum(centre + stride * (WINDOW_ROWS // 2), starts[run]) - 1 - low) // stride + 1
     window, nth = expand(size)
-    answer = take(tracks, known[low[window] + nth])._replace(trip=window)
+    answer = take(tracks, known[low[window] + nth * stride[window]])._replace(trip=window)
 
     def each(values: Array) -> Array:
         return np.asarray(values[window])
@@ -67,7 +70,7 @@ def pose(tracks: Tracks, moving: Array, rows: float, mix: Mix, rng: np.random.Ge
     # What is lost: mostly the whole fix, at times only one value, and some queries have no speeds at all.
     loss = each(rng.random(n))
     has_speeds = each(np.bincount(window, ~np.isnan(answer.speed), n) > 0)
-    keeps_position = has_speeds & (loss < 0.2) & (pattern < mix.scattered)
+    keeps_position = has_speeds & (loss < 0.3) & (pattern < mix.scattered)
     keeps_speed = has_speeds & (loss > 0.8)
     lacks = each(rng.random(n))
     no_position, no_speed = hidden & ~keeps_position, (hidden & ~keeps_speed) | (lacks < 0.05)

@@ -16,11 +16,16 @@ from pg_retrace.core.traffic import Streets
 
 MAX_FIXES = 2_000_000
 BATCH_FIXES = 40_000
-F = dict(folds=4, rows=600_000, per=2.0, test=0.12)
+F = dict(folds=4, rows=900_000, per=3.0, test=0.12)
 
 
 def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
-    """The stored form of a `Model`.
+    """The stored form of what `learn` finds."""
+    return model.dumps(learn(tracks, graph, clock)[0])
+
+
+def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model.Model, habits.Cells]:
+    """The model, and the cube's cells as far as these trips fill them.
 
     The networks must meet the habits as they will in use: learned from other trips, at other times. So the
     trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
@@ -40,7 +45,7 @@ def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
         for fold, known in zip(folds, streets, strict=True)
         for batch in fold
     ]
-    per_step = min(F["per"], F["rows"] / max(sum(len(moving) for _, _, moving, _ in batches), 1))
+    per_step = min(F["per"] * (1 if graph else 4), F["rows"] / max(sum(len(moving) for _, _, moving, _ in batches), 1))
 
     def course(mix: exercises.Mix) -> Iterator[Lesson]:
         for batch, known, moving, is_test in batches:
@@ -48,7 +53,8 @@ def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
             yield Lesson(Scene(question, batch.on_map[trip], known, clock), answer, is_test[trip][question.trip])
 
     corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
-    return model.dumps(model.Model(_merge(seen)[0], corrections))
+    learned, cells = _merge(seen)
+    return model.Model(learned, corrections), cells
 
 
 def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:

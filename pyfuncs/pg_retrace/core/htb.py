@@ -19,6 +19,7 @@ STEP_EDGES_S = np.array([25.0])
 CASES = (len(GAP_EDGES_S) + 1) * (len(STEP_EDGES_S) + 1)
 
 AHEAD, LEFT, PULL, SPEED, RADIUS = range(5)  # the fusion network's outputs
+POSITION_NOISE = 1.5  # m²; most of a receiver's error drifts slowly, and so is shared by neighbouring fixes
 SPEED_SCALE = 2.0  # m/s
 RADIUS_SCALES = 2.5  # the radius that holds nine in ten, in units of the scale, before any training
 
@@ -40,7 +41,7 @@ class Scene:
     """All the evidence on some tracks, before any network has had its say."""
 
     def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
-        self.tracks, self.gaps, self.smoothed = tracks, gaps.survey(tracks), kalman.smooth(tracks)
+        self.tracks, self.gaps, self.smoothed = tracks, gaps.survey(tracks), kalman.smooth(tracks, POSITION_NOISE)
         self.found: Match | None = None
         self.routed, self.shifted = np.zeros(0, np.int32), np.zeros(len(on_map), bool)
         if streets is None:

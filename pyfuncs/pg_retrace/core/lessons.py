@@ -22,9 +22,11 @@ from pg_retrace.core.kernels import kalman
 from pg_retrace.core.kernels.fusion import Guess
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
-L = dict(per_gap=6, epochs=6, tw=(96, 48, 1), fw=(96, 48, 5), rate=4e-3, decay=0.05, power=0.25, sw=0.3)
+L = dict(per_gap=6, epochs=5, tw=(96, 48, 1), fw=(96, 48, 5), rate=5e-3, decay=0.2, power=0.25, sw=2)
 MIN_EXAMPLES = 2000
-MIN_PROOF = 150  # examples of one case
+MIN_PROOF = 100  # examples of one case
+DOUBT = 2000  # examples
+COVERAGE = 0.91  # a little over nine in ten, because later traffic always differs somewhat
 HEEDS = np.array([0, 0.5, 0.8, 1])
 
 
@@ -172,15 +174,16 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
     heed_speed = _best_heed(
         np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0
     )
-    proven = np.bincount(test.case[hidden], minlength=CASES) >= MIN_PROOF
-    miss = misses[np.searchsorted(HEEDS, heed[test.case]), np.arange(len(out))]
+    miss = misses[np.abs(HEEDS[:, None] - heed[test.case]).argmin(axis=0), np.arange(len(out))]
     needed = miss / (htb.RADIUS_SCALES * np.exp(out[:, RADIUS]))
+    proven = _proof(test.case[hidden]) > 0
     radius = UNTRAINED.radius.copy()
-    radius[:, proven] = 1
     for routed, case in np.ndindex(radius.shape):
-        alike = hidden & (test.case == case) & (test.routed == routed)
-        if alike.sum() >= MIN_PROOF:
-            radius[routed, case] = np.quantile(needed[alike], 0.9)
+        if proven[case]:
+            alike = hidden & (test.case == case) & (test.routed == routed)
+            # A few gaps give a poor quantile, so all the others count too, as much as DOUBT of its own.
+            weight = alike + hidden * DOUBT / hidden.sum()
+            radius[routed, case] = np.quantile(needed, COVERAGE, weights=weight, method="inverted_cdf")
     return corrections._replace(
         fusion=trained,
         heed_position=heed,
@@ -190,7 +193,15 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
     )
 
 
+def _proof(case: Array) -> Array:
+    """For each case: 1 if it was tested, less if only the next longer or shorter gaps were, or else 0."""
+    tested = np.bincount(case, minlength=CASES).reshape(-1, 2) >= MIN_PROOF
+    beside = np.pad(tested, ((1, 1), (0, 0)))
+    return np.asarray(np.maximum(tested, 0.8 * (beside[2:] | beside[:-2])).ravel())
+
+
 def _best_heed(loss: Array, case: Array, counted: Array) -> Array:
-    """For each case, the one of HEEDS (the rows of `loss`) that did best; 0 without enough examples."""
+    """For each case, the one of HEEDS (the rows of `loss`) that did best there and overall."""
     totals = np.array([np.bincount(case[counted], row[counted], CASES) for row in loss])
-    return np.where(np.bincount(case[counted], minlength=CASES) >= MIN_PROOF, HEEDS[totals.argmin(axis=0)], 0)
+    overall = totals.sum(axis=1, keepdims=True) / max(counted.sum(), 1)
+    return np.asarray(HEEDS[(totals + DOUBT * overall).argmin(axis=0)] * _proof(case[counted]))

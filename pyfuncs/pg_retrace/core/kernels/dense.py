@@ -13,9 +13,10 @@ def squash(features: Array) -> Array:
     value: Floats = features.reshape(-1)
     one: cython.float = 1
     most: cython.float = 60
+    bend: cython.float = 0.3
     for i in range(value.shape[0]):
         size = fabsf(value[i])
-        root = sqrtf(one + (size if size < most else most)) - one
+        root = (sqrtf(one + bend * (size if size < most else most)) - one) / bend
         value[i] = copysignf(root + root, value[i])
     return features
 

@@ -14,7 +14,8 @@ from cython.cimports.pg_retrace.core.kernels.interrupt import check
 
 from pg_retrace.core.tables import Array, Tracks
 
-FEATURES = 80
+FEATURES = 88
+ROUTE_VARIANCE = cython.declare(cython.double, 300)  # m², of a point on the route
 
 
 class Guess(NamedTuple):
@@ -81,9 +82,9 @@ class Fusion:
 
     @cython.cfunc
     def neighbours(self, f: cython.p_float, i: Index, side: Index, speed: float) -> cython.int:
-        """24 features of one side: the three nearest known positions, the two nearest speeds and rows."""
+        """28 features of one side: the three nearest known positions, the two nearest speeds and rows."""
         j: Index = i
-        x, y = self.smooth_x[i], self.smooth_y[i]
+        x, y = (self.smooth_x[i], self.smooth_y[i]) if isnan(self.x[i]) else (self.x[i], self.y[i])
         for step in range(3):
             k: Index = self.near[side, j]
             if k < 0:
@@ -91,6 +92,7 @@ class Fusion:
             per_second = 1 / (self.t[k] - self.t[j])
             vx, vy = (self.x[k] - x) * per_second, (self.y[k] - y) * per_second
             self.turn(f + 5 * step, vx - self.vx[i], vy - self.vy[i], 1)
+            f[24 + step] = sqrt(vx * vx + vy * vy) - speed
             f[5 * step + 2] = 2 * sqrt(abs(per_second))
             if not self.added[i]:
                 f[5 * step + 3] = (self.near[6, k] - self.near[6, j]) * per_second * 4
@@ -110,6 +112,7 @@ class Fusion:
             )
             if step == 0:
                 f[20] = self.reported[j] == 0
+                f[27] = self.reported[j] - sqrt(self.vx[j] ** 2 + self.vy[j] ** 2)
         j = i
         for step in range(0 if self.added[i] else 3):
             k = self.near[4 + side, j]
@@ -162,27 +165,32 @@ class Fusion:
             if routed:
                 # The route is worth more, the less the smoother knows.
                 v = self.node[i]
-                trust = sigma**2 / (sigma**2 + 150) if hidden else 0.0
+                trust = sigma**2 / (sigma**2 + ROUTE_VARIANCE) if hidden else 0.0
                 size = trust * (speed + 1) / (self.node_along[v + 1] - self.node_along[v] + 1e-3)
                 east = (1 - trust) * east + size * (self.node_x[v + 1] - self.node_x[v])
                 north = (1 - trust) * north + size * (self.node_y[v + 1] - self.node_y[v]) + 1e-12
             size = 1 / sqrt(east * east + north * north)
             self.east, self.north = east * size, north * size
-            self.turn(f + 48, self.vx[i], self.vy[i], 0.2)
+            self.turn(f + 80, self.vx[i], self.vy[i], 0.2)
             if routed:
-                self.turn(f + 50, self.route_x[i] - x, self.route_y[i] - y, 1 / scale)
-                guess[4, r], guess[5, r] = f[50], f[51]
+                self.turn(f + 82, self.route_x[i] - x, self.route_y[i] - y, 1 / scale)
+                guess[4, r], guess[5, r] = f[82], f[83]
                 x, y = x + trust * (self.route_x[i] - x), y + trust * (self.route_y[i] - y)
                 if hidden:
                     p, q = self.near[4, i], self.near[5, i]
                     if self.added[i]:
                         p, q = i - 1, i + 1
-                    f[52] = (self.along[q] - self.along[p]) / (self.t[q] - self.t[p]) - speed
-                    speed += trust * f[52]
+                    f[84] = (self.along[q] - self.along[p]) / (self.t[q] - self.t[p]) - speed
+                    speed += trust * f[84]
+            if not isnan(self.speed[i]):  # reported speeds close by beat any derived from positions
+                p, q = self.near[2, i], self.near[3, i]
+                apart = min(self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9)
+                speed += (self.speed[i] - speed) * 8 / (8 + apart * isnan(self.reported[i]))
+            if routed:
                 self.road(f + 63, i, speed)
             self.neighbours(f, i, 0, speed)
-            self.neighbours(f + 24, i, 1, speed)
-            f[53], f[54], f[55], f[56] = 2 * sqrt(sqrt(sigma)) - 4, hidden, self.added[i], speed / 4 - 2
+            self.neighbours(f + 28, i, 1, speed)
+            f[85], f[86], f[87], f[56] = 2 * sqrt(sqrt(sigma)) - 4, hidden, self.added[i], speed / 4 - 2
             if not isnan(self.speed[i]):
                 f[57], f[58] = 1 - 2 * isnan(self.reported[i]), self.speed[i] - speed
             if not hidden:
@@ -194,14 +202,6 @@ class Fusion:
                 )
                 dx, dy = self.x[b] - self.x[a], self.y[b] - self.y[a]
                 self.turn(f + 61, self.x[a] + share * dx - x, self.y[a] + share * dy - y, 1 / scale)
-            if not isnan(
-                self.speed[i]
-            ):  # reported speeds close by are better than any derived from positions
-                p, q = self.near[2, i], self.near[3, i]
-                apart = min(
-                    self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9
-                )
-                speed += (self.speed[i] - speed) * 4 / (8 + apart)
             guess[0, r], guess[1, r], guess[2, r], guess[3, r] = x, y, self.east, self.north
             guess[6, r], guess[7, r], guess[8, r] = scale, speed, self.t[b] - self.t[a]
         return features, Guess(*guesses)

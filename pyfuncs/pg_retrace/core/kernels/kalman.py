@@ -17,7 +17,6 @@ from pg_retrace.core.tables import Array, Tracks
 
 MEMORY_S = cython.declare(cython.double, 30)
 VELOCITY_VARIANCE = cython.declare(cython.double, 50)
-POSITION_NOISE = cython.declare(cython.double, 9)  # m²
 
 State = cython.struct(
     x=cython.double, y=cython.double, vx=cython.double, vy=cython.double,
@@ -84,8 +83,8 @@ def look_back(s: State, later: State, dt: float, lost: float) -> State:
     )
 
 
-def smooth(tracks: Tracks) -> Smoothed:
-    """Position and velocity at every row, from the known positions and speeds."""
+def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
+    """Position and velocity at every row, from the known positions and speeds. The noise is in m²."""
     trip: Ints = tracks.trip
     t: Doubles = tracks.t
     x: Doubles = tracks.x
@@ -114,7 +113,7 @@ def smooth(tracks: Tracks) -> Smoothed:
                 if i > first:
                     s = predict(s, t[i] - t[i - 1], lost[i])
                 if not isnan(x[i]):
-                    s = observe(s, x[i] - s.x, y[i] - s.y, s.pp, s.pv, s.pp + POSITION_NOISE)
+                    s = observe(s, x[i] - s.x, y[i] - s.y, s.pp, s.pv, s.pp + position_noise)
                 if sweep and not isnan(speed[i]):
                     vx, vy = state[i].vx, state[i].vy
                     moving = hypot(vx, vy) + 1e-9

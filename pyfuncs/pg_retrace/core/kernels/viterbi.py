@@ -169,7 +169,7 @@ class Matcher:
         self.per_metre = 1 / (P[6] + P[7] * straight + P[14] * seconds)
         shared, longest = straight * self.per_metre, 50 * seconds + 100
         beam = P[9] if seconds < 30 else P[10]
-        far = straight * P[15]  # a long way on the roads passes junctions, whose odds must not favour a break
+        far = straight * P[15] + P[16] * min(seconds / 60, 1.0)  # a long way on the roads passes junctions, whose odds must not favour a break
         best = 1e30
         for s in range(first, self.state_count):
             old = self.states[s]
