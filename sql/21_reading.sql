@@ -105,28 +105,33 @@ RETURN format($$
 -- A query for the fixes of some vehicles' days, with `unit` counting those from 1. The planner can answer it
 -- from an index on (vehicle, ts) or on ts, from a few partitions, or by one scan. Run it in local time.
 CREATE FUNCTION retrace._fixes_query(source retrace.sources, vehicles text[], dates date[], fix_id name DEFAULT NULL) RETURNS text
-LANGUAGE sql STABLE SET search_path FROM CURRENT SET datestyle = ISO
-RETURN format($$
-    WITH wanted AS MATERIALIZED (
-        -- The slack is for clock changes at midnight.
-        SELECT unit, vehicle_id, vehicle_id::%2$s AS key, date,
-               (date - interval '3 h')::%3$s AS earliest, (date + interval '27 h')::%3$s AS latest
-        FROM unnest(%4$L::text[], %5$L::date[]) WITH ORDINALITY AS wanted (vehicle_id, date, unit))
-    SELECT wanted.unit, fix.%7$I::timestamptz AS ts, %8$s AS geom,
-           %9$s::float8 AS speed_kmh, %10$s::float8 AS heading_deg, %11$s::bigint AS fix_id
-    FROM wanted JOIN %1$s AS fix
-      ON fix.%6$I = wanted.key AND fix.%7$I::date = wanted.date AND fix.%7$I BETWEEN wanted.earliest AND wanted.latest
-     AND (fix.%6$I::text COLLATE "C" = wanted.vehicle_id) IS TRUE  -- 1.0 and 1.00 are equal, but two vehicles
-    WHERE fix.%7$I BETWEEN %12$L AND %13$L$$,
-    source.name,
-    format_type(retrace._column_type(source.source, source.vehicle), -1), retrace._column_type(source.source, source.ts),
-    vehicles, dates, source.vehicle, source.ts,
-    format(CASE WHEN EXISTS (SELECT FROM pg_attribute WHERE (attrelid, attname) = (source.source, source.geom)
-                             AND format_type(atttypid, atttypmod) LIKE '%(Point,4326)')
-                THEN 'fix.%I::geometry' ELSE 'retrace._in_degrees(fix.%I::geometry)' END, source.geom),
-    coalesce('fix.' || quote_ident(source.speed_kmh), 'NULL'), coalesce('fix.' || quote_ident(source.heading_deg), 'NULL'),
-    coalesce('fix.' || quote_ident(fix_id), 'NULL'),
-    (SELECT min(date) - interval '3 h' FROM unnest(dates) AS date), (SELECT max(date) + interval '27 h' FROM unnest(dates) AS date));
+LANGUAGE plpgsql STABLE SET search_path FROM CURRENT SET datestyle = ISO AS $$
+DECLARE
+    vehicle_type CONSTANT text := format_type(retrace._column_type(source.source, source.vehicle), -1);
+    time_type CONSTANT text := retrace._column_type(source.source, source.ts);
+    in_degrees CONSTANT boolean := EXISTS (
+        SELECT FROM pg_attribute
+        WHERE (attrelid, attname) = (source.source, source.geom) AND format_type(atttypid, atttypmod) LIKE '%(Point,4326)');
+    wanted record;
+BEGIN
+    -- Unlike arrays, a VALUES list is taken as unique, which makes it the side to hash. The slack is for clock changes at midnight.
+    SELECT string_agg(format('(%1$s, %2$L, %2$L::%3$s, %4$L::date, %5$L::%7$s, %6$L::%7$s)',
+                             unit, vehicle_id, vehicle_type, date, earliest, latest, time_type), ', ') AS list,
+           min(earliest) AS earliest, max(latest) AS latest
+    INTO wanted
+    FROM unnest(vehicles, dates) WITH ORDINALITY AS days (vehicle_id, date, unit),
+         LATERAL (VALUES (date - interval '3 h', date + interval '27 h')) AS bounds (earliest, latest);
+    RETURN format($sql$
+        SELECT wanted.unit, fix.%3$I::timestamptz AS ts, %4$s(fix.%5$I::geometry) AS geom,
+               %6$s::float8 AS speed_kmh, %7$s::float8 AS heading_deg, %8$s::bigint AS fix_id
+        FROM (VALUES %9$s) AS wanted (unit, vehicle_id, key, date, earliest, latest) JOIN %1$s AS fix
+          ON fix.%2$I = wanted.key AND fix.%3$I::date = wanted.date AND fix.%3$I BETWEEN wanted.earliest AND wanted.latest
+         AND (fix.%2$I::text COLLATE "C" = wanted.vehicle_id) IS TRUE  -- 1.0 and 1.00 are equal, but two vehicles
+        WHERE fix.%3$I BETWEEN %10$L AND %11$L$sql$,
+        source.name, source.vehicle, source.ts, CASE WHEN NOT in_degrees THEN 'retrace._in_degrees' END, source.geom,
+        coalesce('fix.' || quote_ident(source.speed_kmh), 'NULL'), coalesce('fix.' || quote_ident(source.heading_deg), 'NULL'),
+        coalesce('fix.' || quote_ident(fix_id), 'NULL'), wanted.list, wanted.earliest, wanted.latest);
+END $$;
 
 -- How many fixes to read in one go. Without an index each go is a scan, so their number must not grow with the source.
 CREATE FUNCTION retrace._fixes_per_read(source retrace.sources) RETURNS bigint LANGUAGE sql STABLE

@@ -58,7 +58,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
--- Fetches, and so locks, (id, fixes) rows until they hold `wanted` fixes.
+-- Fetches, and so locks, (id, fixes) rows until they hold `wanted` fixes, or are very many.
 CREATE FUNCTION retrace._claim(candidates refcursor, wanted bigint) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
@@ -66,11 +66,12 @@ DECLARE
     id bigint;
     fixes bigint;
 BEGIN
-    WHILE wanted > 0 LOOP
+    FOR nth IN 1 .. 20000 LOOP
         FETCH candidates INTO id, fixes;
         EXIT WHEN NOT FOUND;
         claimed := array_append(claimed, id);
-        wanted := wanted - greatest(fixes, 10);
+        wanted := wanted - greatest(fixes, 100);  -- a unit has a cost of its own
+        EXIT WHEN wanted <= 0;
     END LOOP;
     CLOSE candidates;
     RETURN claimed;

@@ -79,7 +79,7 @@ def test_a_migration_that_changes_a_table(cluster, db, new_database, tmp_path):
 
     # The package is still the old one.
     db.execute("DELETE FROM fixes WHERE speed_kmh < 5")
-    for call in (refresh,):
+    for call in (answers, refresh):
         with pytest.raises(errors.ObjectNotInPrerequisiteState, match="at version next") as caught:
             call(db)
         assert "ALTER EXTENSION retrace UPDATE" in caught.value.diag.message_hint

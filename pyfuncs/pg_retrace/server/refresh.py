@@ -9,13 +9,12 @@ from pg_retrace.core import fit, track, verdicts
 from pg_retrace.core.digest import Quality, digest
 from pg_retrace.core.tables import Array, Fixes, concatenate, expand, offsets, take
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, snapshot, version
+from pg_retrace.server import arrays, entry, snapshot
 
 
 @entry
 def digest_batch(units: list[bytes]) -> dict[str, object]:
     """The result columns of `retrace._digest`, for units as `retrace._packed` holds them."""
-    version.check()
     graph = snapshot.graph()
     digests, counts, extents = [], [], []
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
