@@ -14,7 +14,7 @@ SHARED = KERNELS / "_shared.c"
 
 def extension(source: Path) -> Extension:
     # No -march=native or -ffast-math: the wheel is portable, and NaN marks a missing value.
-    flags = ["-O3", "-fno-math-errno", "-g0"]
+    flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"]
     return Extension(f"pg_retrace.core.kernels.{source.stem}", [str(source)], extra_compile_args=flags)
 
 

@@ -13,7 +13,9 @@ from pg_retrace.core.kernels.course import cells_of
 from pg_retrace.core.kernels.viterbi import Matcher
 from pg_retrace.core.tables import Array, expand, offsets
 
-T = dict(prior=2.0, pop=0.3, k=3.0)
+PRIOR_TURNS = 1.5  # what the odds from a junction's shape weigh
+FAMILIAR_PASSES = 3.0
+UNFAMILIAR_DETOUR = 0.4  # a road that the fleet has never driven feels this much longer
 
 
 class Habits(NamedTuple):
@@ -64,9 +66,9 @@ def lay_over(graph: Graph, habits: Habits) -> Traffic:
     exists = has_before & has_after & (keys[turn] == taken)
     count = np.bincount(turn[exists], habits.turn_count[exists], len(turn_from))
     passes = np.bincount(turn_from, count, roads)
-    odds = (count + T["prior"] * np.exp(-graph.turn_cost)) / (passes[turn_from] + T["prior"])
-    unfamiliar = T["k"] / (T["k"] + passes)
-    detour = graph.detour**unfamiliar * (1 + T["pop"] * unfamiliar * passes.any())
+    odds = (count + PRIOR_TURNS * np.exp(-graph.turn_cost)) / (passes[turn_from] + PRIOR_TURNS)
+    unfamiliar = FAMILIAR_PASSES / (FAMILIAR_PASSES + passes)
+    detour = graph.detour**unfamiliar * (1 + UNFAMILIAR_DETOUR * unfamiliar * passes.any())
     return Traffic(-np.log(odds).astype(np.float32), detour.astype(np.float32), first_cell, habits.sums)
 
 

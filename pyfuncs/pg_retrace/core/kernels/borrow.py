@@ -12,15 +12,10 @@ from cython.cimports.pg_retrace.core.kernels.nearby import Finder
 from pg_retrace.core.kernels import sphere
 from pg_retrace.core.tables import Array
 
-Q = cython.declare(cython.double[8])
-
-
-def tune(i: Index, v: float) -> None:
-    Q[i] = v
-
-
-for _i, _v in enumerate([2.0, 0.5, 0.25, 0.12, 0.3, 0.5]):
-    Q[_i] = _v
+# What a pass in a related cell weighs, against DOUBT for the road's level and its class's rhythm alone.
+DOUBT = cython.declare(cython.double, 2)
+NEIGHBOUR = cython.declare(cython.double, 4)  # the same slot of the next road, mostly the same vehicles
+SAME_HOUR, SAME_DAY = 0.15, 0.1
 
 
 @cython.final
@@ -61,14 +56,14 @@ class Reader:
         self.bins = self.rhythm.shape[1] // 7
         hours = np.arange(7 * self.bins) * (24 / self.bins)
         by_clock, by_week = np.minimum(hours % 24, -hours % 24), np.minimum(hours, 168 - hours)
-        self.kinship = Q[2] * np.exp(-by_clock / 1.5) * (by_clock < 4) + Q[3] * np.exp(-by_week / 1.5) * (
-            by_week < 4
-        )
+        kinship = SAME_HOUR * np.exp(-by_clock / 1.5) * (by_clock < 4)
+        self.kinship = kinship + SAME_DAY * np.exp(-by_week / 1.5) * (by_week < 4)
 
     @cython.cfunc
     def log_speed(self, road: Index, slot: Index) -> float:
         """Also sets `level` and `count`."""
-        total, weights = 0.0, Q[0]
+        total, weights = 0.0, DOUBT
+        own = 0.0
         self.level, self.count = self.road_level[road], 0
         for c in range(self.first_of_road[road], self.first_of_road[road + 1]):
             apart: Index = self.slot[c] - slot
@@ -76,12 +71,11 @@ class Reader:
             if weight == 0:
                 continue
             if apart == 0:
-                self.level, self.count = 0, self.passes[c]
-                weight = self.passes[c]
-            else:
-                if apart % self.bins == 0:
-                    self.level = min(self.level, 1)
-                weight *= self.passes[c] / (1 + Q[4] * self.passes[c])
+                self.level, self.count, own = 0, self.passes[c], self.residual[c]
+                continue
+            if apart % self.bins == 0:
+                self.level = min(self.level, 1)
+            weight *= self.passes[c] / (1 + self.passes[c] / 10)
             total += weight * self.residual[c]
             weights += weight
         for k in range(self.first_neighbour[road], self.first_neighbour[road + 1]):
@@ -94,10 +88,11 @@ class Reader:
                 else:
                     high = middle
             if low < end and self.slot[low] == slot:
-                weight = Q[1] * self.passes[low] / (1 + Q[5] * self.passes[low])
+                weight = NEIGHBOUR * self.passes[low] / (1 + self.passes[low] / 5)
                 total += weight * self.residual[low]
                 weights += weight
-        return self.typical[road] + self.rhythm[self.kind[road], slot] + total / weights
+        residual = (self.count * own + total / weights) / (self.count + 1)  # all that is borrowed is one pass
+        return self.typical[road] + self.rhythm[self.kind[road], slot] + residual
 
     def cell(self, road: Index, slot: Index) -> tuple[float, float, int]:
         """The speed in m/s, the passes in the cell itself, and the index of its level."""

@@ -10,23 +10,28 @@ from pg_retrace.core.tables import Array
 
 def squash(features: Array) -> Array:
     """Tames large features in place, and keeps small ones nearly as they are."""
-    value: Floats = features.reshape(-1)
+    if not features.size:
+        return features
+    flat: Floats = features.reshape(-1)
+    value = cython.address(flat[0])
     one: cython.float = 1
     most: cython.float = 60
     bend: cython.float = 0.3
-    for i in range(value.shape[0]):
+    gain: cython.float = 2 / 0.3
+    for i in range(flat.shape[0]):
         size = fabsf(value[i])
-        root = (sqrtf(one + bend * (size if size < most else most)) - one) / bend
-        value[i] = copysignf(root + root, value[i])
+        value[i] = copysignf(gain * (sqrtf(one + bend * (size if size < most else most)) - one), value[i])
     return features
 
 
 def activate(values: FloatRows, bias: Floats, rectify: cython.bint) -> None:
     floor: cython.float = 0 if rectify else -1e30
+    shift = cython.address(bias[0])
     for i in range(values.shape[0]):
+        row = cython.address(values[i, 0])
         for k in range(values.shape[1]):
-            value = values[i, k] + bias[k]
-            values[i, k] = value if value > floor else floor
+            value = row[k] + shift[k]
+            row[k] = value if value > floor else floor
 
 
 def adam(

@@ -22,15 +22,11 @@ NORTH = cython.declare(Index, 6)
 REPORTS = cython.declare(Index, 7)
 REPORTED = cython.declare(Index, 8)
 
-R = cython.declare(cython.double[8])
-
-
-def tune(i: Index, v: float) -> None:
-    R[i] = v
-
-
-for _i, _v in enumerate([8, 12, 60, 3, 5]):
-    R[_i] = _v
+EVEN_S = cython.declare(cython.double, 8)  # of a step, this much is taken as driven at an even pace
+LINGER_M = cython.declare(cython.double, 12)  # the rest as spent this near to its two fixes
+BLUR_M = cython.declare(cython.double, 5)
+PRIOR_M = cython.declare(cython.double, 60)  # the road's speed in the cube counts as six passes of a cell
+PRIOR_FIXES = cython.declare(cython.double, 3)
 
 
 class Pace(NamedTuple):
@@ -106,12 +102,12 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
         if a >= 0 and part[a] == part[b] and t[b] - t[a] <= 150 and not (parked[a] and parked[b]):
             dt, driven = t[b] - t[a], along[b] - along[a]
             # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
-            even = min(dt, R[0])
-            pad = max(R[4] - driven / 2, 0.0)
+            even = min(dt, EVEN_S)
+            pad = max(BLUR_M - driven / 2, 0.0)
             spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
             if dt > even:
-                spread_over(line, nodes, node[a], along[a] - R[1], along[a] + R[1], (dt - even) / 2, seconds)
-                spread_over(line, nodes, v, along[b] - R[1], along[b] + R[1], (dt - even) / 2, seconds)
+                spread_over(line, nodes, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds)
+                spread_over(line, nodes, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds)
             if driven > 1e-3:
                 spread_over(line, nodes, node[a], along[a], along[b], driven, metres)
                 spread_over(line, nodes, node[a], along[a], along[b], driven * driven / dt, speeds)
@@ -145,12 +141,11 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
         seen: cython.p_float = cython.address(nothing[0])
         if first_cell[road[p]] >= 0:
             seen = cython.address(sums[first_cell[road[p]] + cell[v], 0])
-        # The road's speed stands in as a pass and a half more.
-        per_metre = 1 / (seen[METRES] + R[2])
-        mean = (seen[PACE] + R[2] / usual) * per_metre
-        free = min(1 / ((seen[SPEED] + R[2] * 1.15 * usual) * per_metre), 0.98 * mean)
+        per_metre = 1 / (seen[METRES] + PRIOR_M)
+        mean = (seen[PACE] + PRIOR_M / usual) * per_metre
+        free = min(1 / ((seen[SPEED] + PRIOR_M * 1.15 * usual) * per_metre), 0.98 * mean)
         variance = max(
-            (seen[PACE_SQUARED] + R[2] * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean
+            (seen[PACE_SQUARED] + PRIOR_M * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean
         )
         if v + 1 < nodes:
             metres = along[v + 1] - along[v]
@@ -158,6 +153,6 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
             out[1, v + 1] = out[1, v] + metres * free * slowed
             out[2, v + 1] = out[2, v] + metres * variance
             out[3, v + 1] = out[3, v] + metres * sqrt(seen[METRES] / 10)
-        out[4, v], out[5, v] = seen[EAST] / (seen[FIXES] + R[3]), seen[NORTH] / (seen[FIXES] + R[3])
+        out[4, v], out[5, v] = seen[EAST] / (seen[FIXES] + PRIOR_FIXES), seen[NORTH] / (seen[FIXES] + PRIOR_FIXES)
         out[6, v] = (seen[REPORTED] + 3 / mean) / (seen[REPORTS] + 3) / slowed
     return Pace(*result)

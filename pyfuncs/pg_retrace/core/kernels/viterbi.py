@@ -17,15 +17,14 @@ from cython.cimports.pg_retrace.core.kernels.nearby import Finder
 
 from pg_retrace.core.tables import Array, Tracks
 
-P = cython.declare(cython.double[24])
-
-
-def tune(i: Index, v: float) -> None:
-    P[i] = v
-
-
-for _i, _v in enumerate([70, 400, 2.5, 5, 6, 14, 8, 0.1, 1.0, 7, 4, 2, 1.2, 6, 0.3, 0.004]):
-    P[_i] = _v
+SEARCH_M = cython.declare(cython.double, 70)
+NOISE_M = cython.declare(cython.double, 20)  # the scale of a heavy-tailed distance from fix to road
+OFF_ROAD = cython.declare(cython.double, 5)  # the cost of a fix off the roads; that of one 50 m beside them
+EXIT = cython.declare(cython.double, 6)  # of leaving the roads, or coming back
+JUMP = cython.declare(cython.double, 16)  # of a break between two roads
+TURN_BACK = cython.declare(cython.double, 6)  # of a U-turn between junctions
+AGAINST_HEADING = cython.declare(cython.double, 2)  # of a road at right angles to the reported heading
+HASTE = cython.declare(cython.double, 1.2)  # overstating the way to go narrows the search at no measured cost
 
 # How a state is reached from its parent.
 BREAK = cython.declare(cython.int, -1)
@@ -144,9 +143,9 @@ class Matcher:
         cost += rest * self.detour[road] * self.per_metre
         end = self.first_vertex[road + 1] - 1
         away = sqrt((self.vertex_x[end] - self.goal_x) ** 2 + (self.vertex_y[end] - self.goal_y) ** 2)
-        to_go = max(away - self.goal_radius, 0.0) * self.per_metre * P[12]
+        to_go = max(away - self.goal_radius, 0.0) * self.per_metre * HASTE
         for turn in range(self.first_turn[road], self.first_turn[road + 1]):
-            total: cython.float = cost + P[8] * self.turn_cost[turn]
+            total: cython.float = cost + self.turn_cost[turn]
             label = cython.address(self.labels[self.turn_to[turn]])
             if total + to_go < bound and (label.search != self.search or total < label.cost):
                 label.search, label.cost, label.metres = self.search, total, metres + rest
@@ -166,17 +165,17 @@ class Matcher:
 
         Every cost here leaves out that of driving the straight line, which all ways share.
         """
-        self.per_metre = 1 / (P[6] + P[7] * straight + P[14] * seconds)
+        self.per_metre = 1 / (8 + 0.1 * straight + 0.5 * seconds)  # longer steps allow longer detours
         shared, longest = straight * self.per_metre, 50 * seconds + 100
-        beam = P[9] if seconds < 30 else P[10]
-        far = straight * P[15] + P[16] * min(seconds / 60, 1.0)  # a long way on the roads passes junctions, whose odds must not favour a break
+        beam = 7.0 if seconds < 30 else 4.0  # states this much worse than the best are not searched for
+        far = straight / 250# a long way on the roads passes junctions, whose odds must not favour a break
         best = 1e30
         for s in range(first, self.state_count):
             old = self.states[s]
-            self.offer(count, old.cost + far + (P[4] if old.road >= 0 else 0), s, BREAK)
+            self.offer(count, old.cost + far + (EXIT if old.road >= 0 else 0), s, BREAK)
             for k in range(count):
                 new = cython.address(self.layer[k])
-                cost = self.offer(k, old.cost + far + (P[5] if old.road >= 0 else P[4]), s, BREAK)
+                cost = self.offer(k, old.cost + far + (JUMP if old.road >= 0 else EXIT), s, BREAK)
                 if old.road == new.road:
                     metres = new.offset - old.offset
                     if -50 < metres < longest:
@@ -185,7 +184,7 @@ class Matcher:
                 elif old.road >= 0 and self.twin[old.road] == new.road:
                     metres = fabs(self.length[new.road] - new.offset - old.offset)
                     cost = self.offer(
-                        k, old.cost + P[13] + fabs(metres - straight) * self.per_metre, s, U_TURN
+                        k, old.cost + TURN_BACK + fabs(metres - straight) * self.per_metre, s, U_TURN
                     )
                 best = min(best, cost)
         if count == 0:
@@ -235,17 +234,20 @@ class Matcher:
 
     @cython.cfunc
     def open_layer(self, x: float, y: float, heading: float) -> Index:
-        count: Index = self.finder.find(x, y, P[0], 6)
+        # Roads much further off than the nearest have no chance, and most fixes are close to one.
+        count: Index = self.finder.find(x, y, 0.6 * SEARCH_M, 5)
+        if count == 0 or self.finder.spots[0].distance > 0.2 * SEARCH_M:
+            count = self.finder.find(x, y, SEARCH_M, 5)
         self.goal_x, self.goal_y, self.goal_radius = x, y, 0
         east, north = (0.0, 0.0) if isnan(heading) else (sin(heading), cos(heading))
         for k in range(count):
             spot = self.finder.spots[k]
             self.layer[k] = State(spot.road, -1, BREAK, spot.offset, 1e30)
-            self.emission[k] = P[2] * log(1 + spot.distance**2 / P[1])
+            self.emission[k] = 2.5 * log(1 + (spot.distance / NOISE_M) ** 2)
             if not isnan(heading):
-                self.emission[k] += P[11] * (1 - east * spot.east - north * spot.north)
+                self.emission[k] += AGAINST_HEADING * (1 - east * spot.east - north * spot.north)
             self.goal_radius = max(self.goal_radius, spot.distance)
-        self.layer[count], self.emission[count] = State(-1, -1, BREAK, 0, 1e30), P[3]
+        self.layer[count], self.emission[count] = State(-1, -1, BREAK, 0, 1e30), OFF_ROAD
         return count
 
     @cython.cfunc
@@ -259,7 +261,7 @@ class Matcher:
         for k in range(count + 1):
             state = self.layer[k]
             state.cost -= lowest
-            if state.cost < P[5]:
+            if state.cost < JUMP:
                 if state.via == ALONG:  # noise may put a fix behind the last one, but the vehicle stays
                     state.offset = max(state.offset, self.states[state.parent].offset)
                 if state.cost == 0:
@@ -332,7 +334,7 @@ class Matcher:
                 distance[end] = self.finder.spots[0].distance if count else NAN
                 if end == first:
                     for k in range(count + 1):
-                        self.offer(k, P[4] / 2 * (k == count), -1, BREAK)
+                        self.offer(k, EXIT / 2 * (k == count), -1, BREAK)
                 else:
                     straight = sqrt((x[end] - x[end - 1]) ** 2 + (y[end] - y[end - 1]) ** 2)
                     self.connect(previous, count, straight, t[i] - t[row[end - 1]])
