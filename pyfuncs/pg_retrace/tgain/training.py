@@ -14,7 +14,7 @@ from pg_retrace.tgain.masking import Exercise
 from pg_retrace.tgain.muon import Muon
 from pg_retrace.tgain.network import Discriminator, Generator
 
-MOST_STEPS, FEWEST_STEPS = 10_000, 100
+MOST_STEPS, FEWEST_STEPS = 8000, 100
 PASSES = 40  # over a history too small for MOST_STEPS
 CHECKS = 20  # on held-out trips, evenly spread over the steps
 FEWEST_STEPS_BETWEEN_CHECKS = 50
@@ -30,7 +30,7 @@ REHEARSAL_TRIPS = 1000
 class Recipe(NamedTuple):
     steps: int | None = None  # by the size of the history
     seed: int = 0
-    rate: float = 3e-3
+    rate: float = 4e-3
     adversarial: float = 0.01  # the paper's alpha
     robust_scales: float = losses.ROBUST_SCALES
 
