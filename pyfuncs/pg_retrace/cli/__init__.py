@@ -22,6 +22,7 @@ COMMANDS = [
     "train",
     "evaluate",
     "export",
+    "report",
     "install",
     "demo",
 ]

@@ -1,0 +1,51 @@
+"""One HTML file that shows what a database has learned, and works offline."""
+
+from pathlib import Path
+
+from psycopg.rows import dict_row
+
+from pg_retrace.client.transfer import Connection, postgis_schema
+from pg_retrace.errors import RetraceError
+from pg_retrace.files import write
+from pg_retrace.report import html, network, trips
+from pg_retrace.report.network import Box
+
+__all__ = ["write_report"]
+
+
+def write_report(
+    connection: Connection,
+    path: Path,
+    *,
+    title: str | None = None,
+    bbox: Box | None = None,
+    trip_count: int = 12,
+    fixes: str | None = None,
+) -> None:
+    """Writes the report, whole or not at all. The connection must not be in a transaction.
+
+    `bbox` is west, south, east and north in degrees, and limits the map of speeds. The trips come from the
+    query `fixes`, which is as for `retrace.restore`, or else from the sources that the role may read.
+    """
+    write.check_target(path, [".html", ".htm"])
+    with connection.transaction(), connection.cursor(row_factory=dict_row) as cursor:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        _use_postgis_and_local_time(connection)
+        data = network.read(cursor, bbox)
+        data["trips"] = trips.read(cursor, trip_count, fixes)
+    if not (data["roads"] or data["quality"] or data["trips"]):
+        raise RetraceError(
+            "there is nothing to report", "Import roads and fixes, then run `pg-retrace refresh`."
+        )
+    page = html.render(title or f"Fleet report: {connection.info.dbname}", data)
+    with write._replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _use_postgis_and_local_time(connection: Connection) -> None:
+    connection.execute(
+        "SELECT set_config('search_path', array_to_string(ARRAY("
+        "           SELECT quote_ident(unnest(current_schemas(false)))) || %s::text, ', '), true),"
+        "       set_config('timezone', timezone, true), set_config('jit', 'off', true) FROM retrace.settings",
+        [postgis_schema(connection).as_string()],
+    )
