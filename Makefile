@@ -6,13 +6,18 @@ PIP := $(VENV)/bin/pip install --quiet --quiet
 KERNELS := $(wildcard pyfuncs/pg_retrace/core/kernels/*.py pyfuncs/pg_retrace/core/kernels/*.pxd)
 COMPILED := $(VENV)/compiled-$(if $(filter 1,$(RETRACE_CHECKED)),checked,fast)
 
-.PHONY: all demo test lint clean packages
+.PHONY: all demo docs test lint clean packages
 .DELETE_ON_ERROR:
 
 all: $(COMPILED)
 
 demo: all
 	@$(VENV)/bin/pg-retrace demo build/demo
+
+# The SQL reference, and the results that the pages show below their examples.
+docs: all
+	$(VENV)/bin/python scripts/sql_reference.py
+	$(VENV)/bin/python scripts/examples.py $(ARGS)
 
 test: all
 	@scripts/system-packages scripts/packages-test.txt
