@@ -276,3 +276,21 @@ def test_export_writes_osrm_speeds_in_the_direction_driven(run, learned):
 def test_export_of_nothing_is_refused(run, dsn):
     assert "the cube is empty" in run("export", "--dsn", dsn, "-o", "cube.gpkg").err
     assert not Path("cube.gpkg").exists()
+
+
+def test_evaluate_prints_what_sql_returns(run, learned):
+    ran = run("evaluate", "--dsn", learned)
+    with psycopg.connect(learned) as db:
+        expected = db.execute(
+            "SELECT task, method, mean_m FROM retrace.evaluate() WHERE mean_m IS NOT NULL"
+        ).fetchall()
+    printed = [line.split() for line in ran.out.splitlines()]
+    assert expected
+    for task, method, mean_m in expected:
+        assert [task, method, f"{mean_m:.1f}"] in [[*line[:2], *line[3:4]] for line in printed]
+    pd.concat(table(drive(ROUTE * 3, seed=n, noise=12), n) for n in (20, 21)).to_csv(
+        "unseen.csv", index=False
+    )
+    with unchanged(learned):
+        unseen = run("evaluate", "unseen.csv", "--dsn", learned)
+    assert (unseen.code, "mean_m" in unseen.out, unseen.out != ran.out) == (0, True, True)
