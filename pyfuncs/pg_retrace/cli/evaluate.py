@@ -31,7 +31,7 @@ def command(
     options: ReadOptions,
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FIXES]", help="Dense fixes that were not learned from: the fairest test."),
+        typer.Argument(metavar="[FIXES]", help="Fixes not learned from. By default, the latest trips."),
     ] = None,
     timezone: reading.Timezone = None,
 ) -> None:
