@@ -16,7 +16,10 @@ from pg_retrace.core.traffic import Streets
 
 MAX_FIXES = 2_000_000
 BATCH_FIXES = 40_000
-F = dict(folds=4, rows=900_000, per=3.0, test=0.12)
+FOLDS = 4
+MAX_EXERCISE_ROWS = 700_000
+ROWS_PER_STEP = 3.0  # for each step of the history; without roads exercises are cheap, and there are four times as many
+TEST_SHARE = 0.15
 
 
 def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
@@ -33,7 +36,7 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
     fixes = sum(map(track.size, tracks))
     folds = [
         [prepare(track.unpack(batch), graph.origin if graph else None) for batch in _split(fold, BATCH_FIXES)]
-        for fold in _split(sorted(tracks, key=track.order), fixes / F["folds"])
+        for fold in _split(sorted(tracks, key=track.order), fixes / FOLDS)
     ]
     seen = [_observe(fold, graph, clock) for fold in folds] if graph else []
     streets: list[Streets | None] = [None] * len(folds)
@@ -41,11 +44,11 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
         streets[number] = Streets.learn(graph, *_merge(seen[:number] + seen[number + 1 :]), clock.bins)
     rng = np.random.default_rng(0)
     batches = [
-        (batch, known, exercises.moving_steps(batch.tracks), rng.random(len(batch.on_map)) < F["test"])
+        (batch, known, exercises.moving_steps(batch.tracks), rng.random(len(batch.on_map)) < TEST_SHARE)
         for fold, known in zip(folds, streets, strict=True)
         for batch in fold
     ]
-    per_step = min(F["per"] * (1 if graph else 4), F["rows"] / max(sum(len(moving) for _, _, moving, _ in batches), 1))
+    per_step = min(ROWS_PER_STEP * (1 if graph else 4), MAX_EXERCISE_ROWS / max(sum(len(moving) for _, _, moving, _ in batches), 1))
 
     def course(mix: exercises.Mix) -> Iterator[Lesson]:
         for batch, known, moving, is_test in batches:

@@ -22,7 +22,9 @@ from pg_retrace.core.kernels import kalman
 from pg_retrace.core.kernels.fusion import Guess
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
-L = dict(per_gap=6, epochs=5, tw=(96, 48, 1), fw=(96, 48, 5), rate=5e-3, decay=0.2, power=0.25, sw=2)
+HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
+ROWS_PER_GAP = 8
+SPEED_WEIGHT = 2.0  # against that of the position
 MIN_EXAMPLES = 2000
 MIN_PROOF = 100  # examples of one case
 DOUBT = 2000  # examples
@@ -83,14 +85,10 @@ def _set_aside(parts: list[Examples]) -> tuple[Examples, Examples]:
     return (taught, test) if len(taught.case) else (test, taught)
 
 
-def _steps(examples: int) -> int:
-    return int(L["epochs"] * examples / network.BATCH)
-
-
 def _thin(scene: Scene, rows: Array, rng: np.random.Generator) -> Array:
     """The rows of one gap say much the same, so a few of each will do."""
     in_gap = scene.gaps.after[rows] - scene.gaps.before[rows]
-    return np.asarray(rows[rng.random(len(rows)) * in_gap < L["per_gap"] + in_gap / 10])
+    return np.asarray(rows[rng.random(len(rows)) * in_gap < ROWS_PER_GAP + in_gap / 10])
 
 
 def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples:
@@ -101,7 +99,7 @@ def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples
         features,
         (place - along) / scale,
         aside / scale,
-        scale ** L["power"],
+        scale**0.25,
         scene.cases(rows),
         lesson.is_test[rows],
     )
@@ -116,7 +114,7 @@ def _learn_timing(taught: TimingExamples, test: TimingExamples) -> Corrections:
         miss = out[:, 0] - shift[batch]
         return np.asarray(weight[batch] * miss / np.sqrt(miss * miss + softness[batch]))[:, None]
 
-    trained = network.train(taught.features, gradient, L["tw"], _steps(len(taught.case)), L["rate"], L["decay"])
+    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, 1))
     out = network.predict(trained, test.features)[:, 0]
     loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
     return UNTRAINED._replace(timing=trained, heed_timing=_best_heed(loss, test.case, test.weight > 0))
@@ -142,7 +140,7 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
         guess.pull_ahead,
         guess.pull_left,
         (true_speed[rows] - guess.speed) / SPEED_SCALE,
-        hidden[rows] * guess.scale ** -L.get("fp", 0),
+        hidden[rows].astype(float),
         wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.3, 1),
         scene.cases(rows),
         spots.node[rows] >= 0 if spots else np.zeros(len(rows), bool),
@@ -161,11 +159,11 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
         slope = np.empty_like(out)
         slope[:, AHEAD], slope[:, LEFT] = weight * ahead / miss, weight * left / miss
         slope[:, PULL] = slope[:, AHEAD] * pull_ahead + slope[:, LEFT] * pull_left
-        slope[:, SPEED] = L["sw"] * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
+        slope[:, SPEED] = SPEED_WEIGHT * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
         slope[:, RADIUS] = 0.5 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
         return slope
 
-    trained = network.train(taught.features, gradient, L["fw"], _steps(len(taught.case)), L["rate"], L["decay"])
+    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, RADIUS + 1))
     out = network.predict(trained, test.features)
     ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left
     misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)
