@@ -17,6 +17,8 @@ def test_demo_beats_straight_lines_and_its_next_steps_work(tmp_path):
         errors = re.findall(r"([\d.]+) m +([\d.]+) m", demo.stdout)
         assert len(errors) == 3
         assert all(float(restored) < 0.8 * float(straight) for straight, restored in errors), errors
+        assert demo.stdout.rstrip().endswith((tmp_path / "report.html").as_uri())
+        assert "simulated town" in (tmp_path / "report.html").read_text()
 
         _, dsn = shlex.split(re.search(r"psql .*", demo.stdout)[0])
         with psycopg.connect(dsn) as connection:

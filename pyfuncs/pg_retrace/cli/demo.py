@@ -38,6 +38,7 @@ def command(
         cluster.drop_database(DATABASE)
         dsn = cluster.create_database(DATABASE)
         _experiment(dsn)
+        report = _report(dsn, directory)
     except BaseException:
         cluster.stop()
         raise
@@ -45,6 +46,7 @@ def command(
     print(f"\nThe server is still running. Connect with\n\n    psql {shlex.quote(dsn)}\n\nand try:\n")
     print(TRY_NEXT)
     print(f"To stop it: {program} db stop {shlex.quote(str(directory / 'cluster'))}")
+    print(f"\nThe speeds on a map, and trips before and after: {report.as_uri()}")
 
 
 def _experiment(dsn: str) -> None:
@@ -65,3 +67,12 @@ def _experiment(dsn: str) -> None:
     print(f"  {'gap':<24}{'fixes lost':>11}{'straight line':>16}{'pg-retrace':>13}")
     for gap, lost, straight_m, restored_m in scores:
         print(f"  {gap:<24}{lost:>11,}{straight_m:>14.1f} m{restored_m:>11.1f} m")
+
+
+def _report(dsn: str, directory: Path) -> Path:
+    from pg_retrace.report import write_report
+
+    path = directory.absolute() / "report.html"
+    with connect(dsn) as connection, console.status("Writing the report"):
+        write_report(connection, path, title="A simulated town's fleet", fixes="SELECT * FROM gappy")
+    return path
