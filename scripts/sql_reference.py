@@ -62,10 +62,15 @@ def render(objects: list[PublicObject]) -> str:
 
 
 def _entry(one: PublicObject) -> str:
-    parts = [f"*{one.kind.capitalize()}. Role: {one.role}.* {one.comment}"]
+    label = "" if one.kind == "type" else f"*{one.kind.capitalize()}. Role: {one.role}.* "
+    parts = [f"{label}{one.comment}"]
     if one.arguments is not None:
         parts.insert(0, f"```text\n{_signature(one)}\n```")
-    if one.columns:
+    if one.columns and not any(comment for _, _, comment in one.columns):
+        parts.append(
+            "Columns: " + ", ".join(f"`{name} {_shorten(kind)}`" for name, kind, _ in one.columns) + "."
+        )
+    elif one.columns:
         rows = [
             f"| `{name}` | {_shorten(kind)} | {_in_cell(comment)} |" for name, kind, comment in one.columns
         ]

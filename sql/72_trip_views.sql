@@ -46,10 +46,11 @@ COMMENT ON COLUMN retrace.trips.start_lat IS 'Its latitude.';
 COMMENT ON COLUMN retrace.trips.end_lon IS 'The longitude of the last sound fix.';
 COMMENT ON COLUMN retrace.trips.end_lat IS 'Its latitude.';
 
+-- Here too, OFFSET makes it one call a trip, however often a query names the line.
 CREATE VIEW retrace.trip_paths AS
-SELECT trip_id, source, vehicle_id, date, started_at, ended_at, local_start, local_end, metres,
-       retrace._track_path(track)::geometry(LineStringM, 4326) AS geom
-FROM retrace._dated_trips WHERE fixes > 1;
+SELECT trip_id, source, vehicle_id, date, started_at, ended_at, local_start, local_end, metres, geom
+FROM retrace._dated_trips, LATERAL (SELECT retrace._track_path(track)::geometry(LineStringM, 4326) OFFSET 0) AS path (geom)
+WHERE fixes > 1;
 
 COMMENT ON VIEW retrace.trip_paths IS
 'Each trip of more than one fix as a PostGIS trajectory. The line is computed as it is read, so filter by `trip_id`, `vehicle_id`, `date` or `started_at`. This is personal data: `retrace_reader` cannot read it.';

@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+from random import Random
 
+import numpy as np
 import psycopg
 import pytest
 import sqlalchemy
@@ -124,6 +126,45 @@ def test_qgis_opens_every_layer(db):
         [VIEWS[view][1], "EPSG:4326", one(db, f"SELECT count(*) FROM retrace.{view}"), True]
         for view in LAYERS
     ], done.stderr
+
+
+@pytest.mark.parametrize("view", ["trips", "trip_paths"])
+def test_tracks_are_read_once_and_only_for_the_rows_asked_for(db, view):
+    function, column = {"trips": ("_track_ends", "start_lon"), "trip_paths": ("_track_path", "geom")}[view]
+    with db.transaction(force_rollback=True):
+        db.execute("SET LOCAL track_functions = 'all'")
+        db.execute(f"SELECT count(*) FROM retrace.{view}")
+        rows = db.execute(
+            f"SELECT *, {column}::text FROM retrace.{view} WHERE date = '2024-05-07'"
+        ).fetchall()
+        assert one(
+            db, "SELECT calls FROM pg_stat_xact_user_functions WHERE funcname = %s", [function]
+        ) == len(rows)
+
+
+def test_corridor_times_agree_with_a_search_through_every_trip(db):
+    trips = db.execute(
+        "SELECT array_agg(road_id ORDER BY ordinal),"
+        " array_agg(CASE WHEN NOT partial THEN seconds END ORDER BY ordinal)"
+        " FROM retrace.traversals GROUP BY trip_id ORDER BY trip_id"
+    ).fetchall()
+    random = Random(0)
+    for _ in range(30):
+        roads, seconds = random.choice(trips)
+        start, length = random.randrange(len(roads)), random.randint(1, 4)
+        if None in seconds[start : start + length]:
+            continue
+        corridor = roads[start : start + length]
+        runs = [
+            times[at : at + len(corridor)]
+            for route, times in trips
+            for at in range(len(route))
+            if route[at : at + len(corridor)] == corridor
+        ]
+        totals = [sum(run) for run in runs if None not in run]
+        query = "SELECT passages, median_s, p85_s FROM retrace.corridor_times(%s, bin => '24 h')"
+        [found] = db.execute(query, [corridor])
+        assert found == pytest.approx((len(totals), *np.percentile(totals, [50, 85])), rel=1e-5)
 
 
 def rows_read(plan, relation):
