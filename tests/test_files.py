@@ -343,6 +343,14 @@ def test_projected_layers(read, tmp_path):
     assert read(None, "a.gpkg", layer="june")["ts"] == [START]
 
 
+def test_binary_columns(read, tmp_path):
+    fix = {"vehicle": [b"\xff\x01"], "ts": [START], "lon": [1.0], "lat": [2.0]}
+    pyarrow.parquet.write_table(pa.table(fix), tmp_path / "a.parquet")
+    assert read(None, "a.parquet")["vehicle_id"] == ["ff01"]
+    pyarrow.parquet.write_table(pa.table(fix | {"ts": [b"\xff"]}), tmp_path / "a.parquet")
+    assert "a.parquet cannot be read" in refusal(read, None, "a.parquet")
+
+
 def test_a_folder_of_mixed_files(read, tmp_path):
     read(CLEAN, "all/may/a.csv")
     (tmp_path / "all/README.txt").write_text("Fixes of May")
@@ -365,7 +373,8 @@ def test_t_drive_is_in_beijing_time(read, tmp_path):
         archive.writestr("01/2.txt", "")
     fixes = read(None, "taxis.zip", format="t-drive")
     assert [fixes[name] for name in fixes] == [["1"], [START], [116.5], [39.9], [None], [None]]
-    assert read(line, zone="Asia/Shanghai", columns="taxi,time,lon,lat") == fixes
+    for spelling in (line, line.replace(",", ";").replace(".", ","), line.replace("\r", ",\r")):
+        assert read(spelling, zone="Asia/Shanghai", columns="taxi,time,lon,lat") == fixes
 
 
 def test_geolife_is_in_utc_and_names_the_person(read, tmp_path):

@@ -111,7 +111,8 @@ class _Columns:
             numbers_rows = names.plain(name) in ("id", "objectid", "uid") and _mostly_distinct(column)
             if "vehicle" in self.named or not (numbers_rows or column.null_count == len(column)):
                 del self.unused[name]
-                return pc.utf8_trim_whitespace(column) if numbers.is_text(column) else column
+                ids = scalars.only(pa.table([column], [name]))[name]
+                return pc.utf8_trim_whitespace(ids) if numbers.is_text(ids) else ids
             self.named[f"not a vehicle: {name}"] = name
         return None
 

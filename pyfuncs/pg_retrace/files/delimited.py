@@ -17,11 +17,12 @@ from pg_retrace.files.options import ReadOptions
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
+LINE = re.compile(r"[^\r\n]*\S[^\r\n]*")  # that is not blank
 
 
 def read(path: Path, options: ReadOptions) -> pa.Table:
     text = read_text(path, options.encoding)
-    lines = list(islice(re.finditer(r"[^\r\n]*\S[^\r\n]*", text), MOST_TITLE_LINES))
+    lines = list(islice(LINE.finditer(text), MOST_TITLE_LINES))
     if not lines:
         return pa.table({})
     for line in lines:
@@ -30,7 +31,7 @@ def read(path: Path, options: ReadOptions) -> pa.Table:
             return _parse(text[line.end() :], separator, cells)
     separator, cells = _split(lines[0][0])
     if options.columns:
-        return _parse(text, separator, options.columns.split(","))
+        return _without_header(text, options.columns.split(","))
     if any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in cells):
         raise RetraceError(
             "its first line holds values, not column names",
@@ -40,7 +41,7 @@ def read(path: Path, options: ReadOptions) -> pa.Table:
 
 
 def read_t_drive(path: Path, options: ReadOptions) -> pa.Table:
-    return _parse(read_text(path, options.encoding), ",", ["vehicle_id", "ts", "lon", "lat"])
+    return _without_header(read_text(path, options.encoding), ["vehicle_id", "ts", "lon", "lat"])
 
 
 def read_geolife(path: Path, options: ReadOptions) -> pa.Table:
@@ -51,6 +52,13 @@ def read_geolife(path: Path, options: ReadOptions) -> pa.Table:
     if folder.name == "Trajectory":
         table = table.append_column("vehicle_id", pa.repeat(folder.parent.name, len(table)))
     return table.drop_columns(["zero", "days"])
+
+
+def _without_header(rows: str, columns: list[str]) -> pa.Table:
+    """The separator is the one that parts the first row into those columns."""
+    first_row = found[0] if (found := LINE.search(rows)) else ""
+    fitting = (each for each in SEPARATORS if first_row.rstrip(each).count(each) == len(columns) - 1)
+    return _parse(rows, next(fitting, ","), [*columns, ""])
 
 
 def _split(line: str) -> tuple[str, list[str]]:
@@ -70,10 +78,10 @@ def _is_header(cells: list[str], options: ReadOptions) -> bool:
 def _parse(rows: str, separator: str, header: list[str]) -> pa.Table:
     columns = names.distinct(name or f"column_{number}" for number, name in enumerate(header, 1))
     # A header may end in a separator that the rows lack.
-    first_row = re.search(r"[^\r\n]*\S[^\r\n]*", rows)
+    first_row = LINE.search(rows)
     if not first_row:
-        return pa.table(dict.fromkeys(columns, pa.array([], pa.string())))
-    if not header[-1] and len(next(csv.reader([first_row[0]], delimiter=separator))) == len(header) - 1:
+        return pa.table({})
+    if not header[-1] and len(next(csv.reader([first_row[0]], delimiter=separator))) < len(header):
         columns.pop()
     ragged = []
 

@@ -79,6 +79,9 @@ def _read(
             parts.append(_read_file(file, options, vehicle))
         except RetraceError as error:
             raise RetraceError(f"{shown / within}: {error}", error.hint) from None
+        except (pa.ArrowException, ValueError) as error:
+            hint = "It is damaged, or a column holds something else than its name says."
+            raise RetraceError(f"{shown / within} cannot be read: {error}", hint) from None
     found = [part for part in parts if part]
     if not found:
         raise RetraceError(f"{shown} holds no fixes", None if parts else "See --format for what can be read.")
