@@ -31,7 +31,9 @@ def test_htb_beats_the_baselines_on_fixes_that_it_has_not_learned_from(db, dsn):
             assert ours.fixes == table[task, "linear"].fixes > 100
 
 
-@pytest.mark.parametrize("query", [(), ("SELECT 1 AS vehicle_id, now() AS ts, ST_Point(1, 2, 4326) AS geom",)])
+@pytest.mark.parametrize(
+    "query", [(), ("SELECT 1 AS vehicle_id, now() AS ts, ST_Point(1, 2, 4326) AS geom",)]
+)
 def test_nothing_to_test_on_is_an_error(db, query):
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="no trip to test on"):
         scores(db, *query)

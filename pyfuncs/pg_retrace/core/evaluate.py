@@ -47,7 +47,9 @@ def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
     for task, hidden in _tasks(truth):
         if not hidden.any():
             continue
-        lost = {name: np.where(hidden, np.nan, getattr(truth, name)) for name in ("x", "y", "speed", "heading")}
+        lost = {
+            name: np.where(hidden, np.nan, getattr(truth, name)) for name in ("x", "y", "speed", "heading")
+        }
         scene = htb.Scene(truth._replace(**lost), prepared.on_map[trip], knowledge.streets, knowledge.clock)
         best, _ = htb.estimate(scene, knowledge.corrections)
         smoothed = kalman.smooth(scene.tracks)
@@ -76,9 +78,13 @@ def _stretches(tracks: Tracks) -> tuple[Tracks, Array]:
         return known, known.trip
     starts = run_starts(known.trip * 1e6 + _elapsed(known) // STRETCH_S)
     first, (stretch, _) = starts[:-1], expand(np.diff(starts))
-    drove = np.maximum.reduceat(np.hypot(known.x - known.x[first][stretch], known.y - known.y[first][stretch]), first)
+    drove = np.maximum.reduceat(
+        np.hypot(known.x - known.x[first][stretch], known.y - known.y[first][stretch]), first
+    )
     drove = drove > MIN_EXTENT_M
-    return take(known, drove[stretch])._replace(trip=expand(np.diff(starts)[drove])[0]), known.trip[first][drove]
+    return take(known, drove[stretch])._replace(trip=expand(np.diff(starts)[drove])[0]), known.trip[first][
+        drove
+    ]
 
 
 def _elapsed(tracks: Tracks) -> Array:

@@ -18,7 +18,9 @@ MAX_FIXES = 2_000_000
 BATCH_FIXES = 40_000
 FOLDS = 4
 MAX_EXERCISE_ROWS = 700_000
-ROWS_PER_STEP = 3.0  # for each step of the history; without roads exercises are cheap, and there are four times as many
+ROWS_PER_STEP = (
+    3.0  # for each step of the history; without roads exercises are cheap, and there are four times as many
+)
 TEST_SHARE = 0.15
 
 
@@ -48,12 +50,17 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
         for fold, known in zip(folds, streets, strict=True)
         for batch in fold
     ]
-    per_step = min(ROWS_PER_STEP * (1 if graph else 4), MAX_EXERCISE_ROWS / max(sum(len(moving) for _, _, moving, _ in batches), 1))
+    per_step = min(
+        ROWS_PER_STEP * (1 if graph else 4),
+        MAX_EXERCISE_ROWS / max(sum(len(moving) for _, _, moving, _ in batches), 1),
+    )
 
     def course(mix: exercises.Mix) -> Iterator[Lesson]:
         for batch, known, moving, is_test in batches:
             question, answer, trip = exercises.pose(batch.tracks, moving, per_step * len(moving), mix, rng)
-            yield Lesson(Scene(question, batch.on_map[trip], known, clock), answer, is_test[trip][question.trip])
+            yield Lesson(
+                Scene(question, batch.on_map[trip], known, clock), answer, is_test[trip][question.trip]
+            )
 
     corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
     learned, cells = _merge(seen)
@@ -67,7 +74,9 @@ def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:
 
 
 def _observe(batches: list[Prepared], graph: Graph, clock: Clock) -> tuple[habits.Habits, habits.Cells]:
-    return _merge([habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches])
+    return _merge(
+        [habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches]
+    )
 
 
 def _merge(seen: list[tuple[habits.Habits, habits.Cells]]) -> tuple[habits.Habits, habits.Cells]:

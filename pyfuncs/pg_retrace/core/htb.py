@@ -41,7 +41,11 @@ class Scene:
     """All the evidence on some tracks, before any network has had its say."""
 
     def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
-        self.tracks, self.gaps, self.smoothed = tracks, gaps.survey(tracks), kalman.smooth(tracks, POSITION_NOISE)
+        self.tracks, self.gaps, self.smoothed = (
+            tracks,
+            gaps.survey(tracks),
+            kalman.smooth(tracks, POSITION_NOISE),
+        )
         self.found: Match | None = None
         self.routed, self.shifted = np.zeros(0, np.int32), np.zeros(len(on_map), bool)
         if streets is None:

@@ -121,7 +121,7 @@ def place(
         v = max(v, first_node[key_piece[k]])
         while v + 1 < last_node and node_along[v + 1] < key_along[k]:
             v += 1
-        low, high, end = key_along[k] - 30, key_along[k] + 90, n
+        low, high, end = key_along[k] - 30, key_along[k] + 170, n
         if k > 0 and key_piece[k - 1] >= 0:
             low = max(low, key_along[k - 1])
         if k + 1 < key_row.shape[0]:
@@ -151,6 +151,8 @@ def place(
                 if squared < nearest:
                     s, nearest = node_along[u] + share * (node_along[u + 1] - node_along[u]), squared
                 u += 1
+            if 70**2 < nearest < 1e30:  # it has left the road that its key is on
+                continue
             part[i], node[i] = here, v
             block_row[blocks], block_size[blocks], block_mean[blocks] = i, 1, s
             while blocks > 0 and block_mean[blocks - 1] > block_mean[blocks]:

@@ -184,7 +184,9 @@ class Fusion:
                     speed += trust * f[84]
             if not isnan(self.speed[i]):  # reported speeds close by beat any derived from positions
                 p, q = self.near[2, i], self.near[3, i]
-                apart = min(self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9)
+                apart = min(
+                    self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9
+                )
                 speed += (self.speed[i] - speed) * 8 / (8 + apart * isnan(self.reported[i]))
             if routed:
                 self.road(f + 63, i, speed)

@@ -106,8 +106,12 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
             pad = max(BLUR_M - driven / 2, 0.0)
             spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
             if dt > even:
-                spread_over(line, nodes, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds)
-                spread_over(line, nodes, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds)
+                spread_over(
+                    line, nodes, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds
+                )
+                spread_over(
+                    line, nodes, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds
+                )
             if driven > 1e-3:
                 spread_over(line, nodes, node[a], along[a], along[b], driven, metres)
                 spread_over(line, nodes, node[a], along[a], along[b], driven * driven / dt, speeds)
@@ -153,6 +157,9 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
             out[1, v + 1] = out[1, v] + metres * free * slowed
             out[2, v + 1] = out[2, v] + metres * variance
             out[3, v + 1] = out[3, v] + metres * sqrt(seen[METRES] / 10)
-        out[4, v], out[5, v] = seen[EAST] / (seen[FIXES] + PRIOR_FIXES), seen[NORTH] / (seen[FIXES] + PRIOR_FIXES)
+        out[4, v], out[5, v] = (
+            seen[EAST] / (seen[FIXES] + PRIOR_FIXES),
+            seen[NORTH] / (seen[FIXES] + PRIOR_FIXES),
+        )
         out[6, v] = (seen[REPORTED] + 3 / mean) / (seen[REPORTS] + 3) / slowed
     return Pace(*result)

@@ -85,6 +85,7 @@ class Matcher:
     goal_y: float
     goal_radius: float
     per_metre: float
+    per_metre_to_go: float
     pieces: cython.double[:, ::1]
     piece_count: Index
     parts: Index
@@ -143,7 +144,7 @@ class Matcher:
         cost += rest * self.detour[road] * self.per_metre
         end = self.first_vertex[road + 1] - 1
         away = sqrt((self.vertex_x[end] - self.goal_x) ** 2 + (self.vertex_y[end] - self.goal_y) ** 2)
-        to_go = max(away - self.goal_radius, 0.0) * self.per_metre * HASTE
+        to_go = max(away - self.goal_radius, 0.0) * self.per_metre_to_go
         for turn in range(self.first_turn[road], self.first_turn[road + 1]):
             total: cython.float = cost + self.turn_cost[turn]
             label = cython.address(self.labels[self.turn_to[turn]])
@@ -166,9 +167,10 @@ class Matcher:
         Every cost here leaves out that of driving the straight line, which all ways share.
         """
         self.per_metre = 1 / (8 + 0.1 * straight + 0.5 * seconds)  # longer steps allow longer detours
+        self.per_metre_to_go = HASTE * self.per_metre + 1 / 500  # junctions cost too
         shared, longest = straight * self.per_metre, 50 * seconds + 100
         beam = 7.0 if seconds < 30 else 4.0  # states this much worse than the best are not searched for
-        far = straight / 250# a long way on the roads passes junctions, whose odds must not favour a break
+        far = straight / 250  # a long way on the roads passes junctions, whose odds must not favour a break
         best = 1e30
         for s in range(first, self.state_count):
             old = self.states[s]
@@ -233,11 +235,12 @@ class Matcher:
             road = self.labels[road].parent
 
     @cython.cfunc
-    def open_layer(self, x: float, y: float, heading: float) -> Index:
-        # Roads much further off than the nearest have no chance, and most fixes are close to one.
-        count: Index = self.finder.find(x, y, 0.6 * SEARCH_M, 5)
+    def open_layer(self, x: float, y: float, heading: float, dense: cython.bint) -> Index:
+        count: Index = 0
+        if dense:  # roads much further off than the nearest have no chance, and most fixes are close to one
+            count = self.finder.find(x, y, 0.6 * SEARCH_M, 5)
         if count == 0 or self.finder.spots[0].distance > 0.2 * SEARCH_M:
-            count = self.finder.find(x, y, SEARCH_M, 5)
+            count = self.finder.find(x, y, SEARCH_M, 6)
         self.goal_x, self.goal_y, self.goal_radius = x, y, 0
         east, north = (0.0, 0.0) if isnan(heading) else (sin(heading), cos(heading))
         for k in range(count):
@@ -330,7 +333,8 @@ class Matcher:
             while end < n and trip[row[end]] == trip[row[first]]:
                 check()
                 i = row[end]
-                count = self.open_layer(x[end], y[end], NAN if speed[i] < 1.5 else heading[i])
+                dense = end > first and t[i] - t[row[end - 1]] < 25
+                count = self.open_layer(x[end], y[end], NAN if speed[i] < 1.5 else heading[i], dense)
                 distance[end] = self.finder.spots[0].distance if count else NAN
                 if end == first:
                     for k in range(count + 1):
