@@ -9,12 +9,13 @@ $$;
 
 CREATE TYPE retrace.matched_road AS (
     ordinal bigint, trip_id int, road_id bigint, osm_way_id bigint, osm_node_ids bigint[], source bigint,
-    target bigint, name text, entered_at timestamptz, exited_at timestamptz, metres float8, speed_kmh float8,
+    target bigint, name text, bus_only boolean, entered_at timestamptz, exited_at timestamptz, metres float8, speed_kmh float8,
     partial boolean, confidence float8, break_before text, geom geometry);
 COMMENT ON TYPE retrace.matched_road IS
 'A road that a trajectory passed. `metres` were driven on it, and `speed_kmh` leaves parked time out. `partial` '
-'marks a road seen only in part. `confidence` falls from 1 as the fixes around it grow sparse. `break_before` is '
-'NULL if the road joins the one before, or else ''silence'', ''off_road'' or ''disconnected''. `geom` is the whole road.';
+'marks a road seen only in part. `confidence` falls from 1 as the fixes around it grow sparse, and is halved '
+'where another route ties. `break_before` is NULL if the road joins the one before, or else ''silence'', '
+'''off_road'' or ''disconnected''. `geom` is the whole road.';
 
 CREATE FUNCTION retrace.match(
     ts timestamptz[], geom geometry[], speed_kmh float8[] DEFAULT NULL, heading_deg float8[] DEFAULT NULL)
@@ -24,7 +25,7 @@ DECLARE
     hint text;
 BEGIN
     RETURN QUERY
-    SELECT p.ordinal, p.trip::int, p.road_id, r.osm_way_id, r.osm_node_ids, r.source, r.target, r.name,
+    SELECT p.ordinal, p.trip::int, p.road_id, r.osm_way_id, r.osm_node_ids, r.source, r.target, r.name, r.bus_only,
            p.entered_at, p.exited_at, p.metres, 3.6 * p.metres / nullif(p.seconds, 0), p.partial = 1,
            p.confidence, m.breaks[p.break_before], ST_Transform(r.geom, given_in.srid)
     FROM retrace._pack_arrays($1, $2, $3, $4) AS given,
@@ -35,7 +36,7 @@ BEGIN
              WITH ORDINALITY
              AS p (trip, road_id, entered_at, exited_at, metres, seconds, partial, confidence, break_before, ordinal),
          LATERAL (SELECT * FROM retrace.roads WHERE road_id = p.road_id OFFSET 0) AS r,
-         (SELECT (SELECT ST_SRID(point) FROM unnest($2) AS point WHERE point IS NOT NULL LIMIT 1)) AS given_in (srid)
+         (SELECT (SELECT ST_SRID(point) FROM unnest($2) AS point WHERE ST_SRID(point) > 0 AND NOT ST_IsEmpty(point) LIMIT 1)) AS given_in (srid)
     ORDER BY p.ordinal;
 EXCEPTION WHEN OTHERS OR query_canceled THEN
     GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core import track, traversals
-from pg_retrace.core.graph import Graph
+from pg_retrace.core.graph import FERRY, Graph
 from pg_retrace.core.kernels import stays
 from pg_retrace.core.match import Match, match_plainly
 from pg_retrace.core.prepare import Prepared, prepare
@@ -58,7 +58,8 @@ def digest(fixes: Fixes, graph: Graph | None) -> Digest:
         *_stops(tracks, known, parked, len(prepared.on_map)),
     )
     passed = traversals.find(graph, tracks, found)[0] if graph and found else traversals.NONE
-    return Digest(trips, track.pack(sound, starts), passed, _quality(fixes, prepared, found, parked, trips))
+    uses = _uses(graph, prepared, found, parked, trips)
+    return Digest(trips, track.pack(sound, starts), passed, _quality(fixes, prepared, uses))
 
 
 def _metres(tracks: Tracks, keys: stays.Keys, found: Match | None, trips: int) -> Array:
@@ -74,13 +75,14 @@ def _metres(tracks: Tracks, keys: stays.Keys, found: Match | None, trips: int) -
 
 def _stops(tracks: Tracks, known: Array, parked: Array, trips: int) -> tuple[Array, Array]:
     """How often each trip stood still, and for how long in all."""
-    trip, t = tracks.trip[known], tracks.t[known]
-    # Each step is judged over ten seconds or more, which is long enough for movement to outweigh jitter.
-    elapsed = np.cumsum(np.where(np.diff(trip, prepend=-1) == 0, np.diff(t, prepend=0), 100))
-    low = np.minimum(np.searchsorted(elapsed, elapsed[1:] - 6.001, "right"), np.arange(len(t) - 1))
-    high = np.maximum(np.searchsorted(elapsed, elapsed[:-1] + 6.001) - 1, np.arange(1, len(t)))
-    x, y = tracks.x[known], tracks.y[known]
-    slow = np.hypot(x[high] - x[low], y[high] - y[low]) < STANDING * (t[high] - t[low])
+    trip, t, x, y = (column[known] for column in (tracks.trip, tracks.t, tracks.x, tracks.y))
+    # Movement is judged over windows of STOP_S, which is long enough for it to outweigh jitter.
+    elapsed = np.cumsum(np.where(np.diff(trip, prepend=-1) == 0, np.diff(t, prepend=0), 2 * STOP_S))
+    first = np.arange(len(t))
+    last = np.minimum(np.searchsorted(elapsed, elapsed + STOP_S - 1e-3), len(t) - 1)
+    reach = np.maximum(*(np.hypot(x[end] - x, y[end] - y) for end in (last, (first + last) // 2)))
+    still = (trip[last] == trip) & (reach < STANDING * (t[last] - t))
+    slow = np.maximum.accumulate(np.where(still, last, 0))[:-1] > first[:-1]
     standing = (slow | (parked[known[1:]] & parked[known[:-1]])) & (np.diff(trip) == 0)
     edges = np.diff(standing, prepend=False, append=False).nonzero()[0]
     seconds = t[edges[1::2]] - t[edges[::2]]
@@ -88,15 +90,22 @@ def _stops(tracks: Tracks, known: Array, parked: Array, trips: int) -> tuple[Arr
     return np.bincount(owner, minlength=trips), np.bincount(owner, seconds, trips).astype(float)
 
 
-def _quality(fixes: Fixes, prepared: Prepared, found: Match | None, parked: Array, trips: Trips) -> Quality:
+def _uses(graph: Graph | None, prepared: Prepared, found: Match | None, parked: Array, trips: Trips) -> Array:
+    """What the cube makes of each row of the tracks, if its position is sound."""
     trip = prepared.tracks.trip
     use = np.full(len(trip), Verdict.NO_ROADS)
-    if found:
-        use = np.where(found.part >= 0, Verdict.LEARNED, Verdict.OFF_ROAD)
-        use[found.offset[trip]] = Verdict.MAP_OFFSET
-    use[parked] = Verdict.PARKED
-    use[parked & (prepared.speed[prepared.rows] == Verdict.FROZEN)] = Verdict.FROZEN
+    if graph and found:
+        placed = found.part >= 0
+        kind = graph.kind[found.pieces.road[found.course.piece[found.node[placed]]]]
+        use[:] = np.where(found.offset[trip], Verdict.MAP_OFFSET, Verdict.OFF_ROAD)
+        use[placed] = np.where(kind == FERRY, Verdict.FERRY, Verdict.LEARNED)
+    use[parked | (trips.metres[trip] < traversals.STUB_M)] = Verdict.PARKED
     use[trips.fixes[trip] == 1] = Verdict.SINGLE_FIX
+    use[(use != Verdict.LEARNED) & (prepared.speed[prepared.rows] == Verdict.FROZEN)] = Verdict.FROZEN
+    return use
+
+
+def _quality(fixes: Fixes, prepared: Prepared, use: Array) -> Quality:
     reason = prepared.position.astype(np.int64)
     reason[prepared.rows] = np.where(reason[prepared.rows] == Verdict.OBSERVED, use, reason[prepared.rows])
     # Such a fix still teaches through its position, but the user should hear of the unit.

@@ -1,4 +1,4 @@
-"""Recognises trips that are shifted against the map, which would otherwise be matched to the wrong streets."""
+"""Recognises trips shifted against the map, which would otherwise be matched to the wrong streets."""
 
 import numpy as np
 

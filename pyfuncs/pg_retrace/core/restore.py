@@ -9,6 +9,7 @@ from pg_retrace.core import htb
 from pg_retrace.core.clock import Clock
 from pg_retrace.core.htb import Corrections
 from pg_retrace.core.kernels import sphere
+from pg_retrace.core.kernels.clean import MAX_SPEED
 from pg_retrace.core.prepare import Prepared, prepare
 from pg_retrace.core.tables import Array, Estimate, Fixes, Tracks, concatenate, expand, run_starts, take
 from pg_retrace.core.traffic import Streets
@@ -16,6 +17,7 @@ from pg_retrace.core.verdicts import Verdict
 from pg_retrace.errors import LimitError
 
 MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
+STANDING = 0.1  # m/s; a slower vehicle's direction would only be that of the noise
 
 Imputer = Callable[[Tracks], Estimate]
 
@@ -72,8 +74,8 @@ def restore(
         tracks.t,
         tracks.trip,
         *sphere.unproject(estimate.x, estimate.y, prepared.planes, tracks.trip),
-        np.where(lonely, np.nan, estimate.speed * 3.6),
-        np.where(lonely, np.nan, np.degrees(heading) % 360),
+        np.where(lonely, np.nan, np.minimum(estimate.speed, MAX_SPEED) * 3.6),
+        np.where(lonely | (estimate.speed < STANDING), np.nan, np.degrees(heading) % 360),
         np.where(lonely, -1, road),
         np.where(position_source == missing, how, position_source),
         np.where(speed_source == missing, np.where(lonely, np.uint8(Verdict.SINGLE_FIX), how), speed_source),

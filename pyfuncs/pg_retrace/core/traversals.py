@@ -5,11 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.graph import FERRY, Graph
-from pg_retrace.core.match import Match
+from pg_retrace.core.kernels.viterbi import Matcher
+from pg_retrace.core.match import Match, match
 from pg_retrace.core.tables import Array, Tracks, run_starts, take
+from pg_retrace.core.traffic import Traffic
 
 BREAKS = ("silence", "off_road", "disconnected")
 SURE_STEP_S = 90.0  # roads between fixes this far apart count half
+# Where a match starts or ends, so short a stretch of a road is the fixes' noise. Beside fixes that are off
+# the roads, a longer one is still just the nearest thing to a way that the map lacks.
+STUB_M, STUB_OFF_ROAD_M = 12.0, 60.0
+RIVAL_DETOUR = 1.1
 
 
 class Traversals(NamedTuple):
@@ -36,6 +42,9 @@ def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]
     step_s, step_m = np.diff(t), np.diff(along)
     idle = (found.parked[rows[1:]] & found.parked[rows[:-1]]) | ((step_s >= 300) & (step_m < step_s))
     within = np.diff(found.part[rows]) == 0
+    # Fixes beyond either end of a part pile up there, and their time was not spent on its roads.
+    place, part = found.along[rows], found.part[rows[1:]]
+    idle |= (place[1:] < place[parts[:-1]][part] + 0.01) | (place[:-1] > place[parts[1:] - 1][part] - 0.01)
     driving_s, driving_m = step_s * (within & ~idle), step_m * (within & ~idle)
     sureness = 1 / (1 + (step_s / SURE_STEP_S) ** 2)
     first, last = along[parts[:-1]][pieces.part], along[parts[1:] - 1][pieces.part]
@@ -65,8 +74,41 @@ def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]
         partial,
         weight,
     )
-    driven = (~partial | (end - start > 1)).nonzero()[0]
+    off_before, off_after = (off[pieces.part] for off in _borders_off_road(tracks, found, rows, parts))
+    shortest = np.select(
+        [starts_part & off_before | ends_part & off_after, starts_part | ends_part],
+        [STUB_OFF_ROAD_M, STUB_M],
+        1,
+    )
+    driven = (~partial | (end - start > shortest)).nonzero()[0]
     return take(every, driven), driven
+
+
+def _borders_off_road(tracks: Tracks, found: Match, rows: Array, parts: Array) -> tuple[Array, Array]:
+    """For each part: whether its trip's fix just before it is off the roads, and that just after it."""
+    known = (~np.isnan(tracks.x)).nonzero()[0]
+
+    def is_off(row: Array, step: int) -> Array:
+        beside = known.take(known.searchsorted(row) + step, mode="clip")
+        return np.asarray((found.part[beside] < 0) & (tracks.trip[beside] == tracks.trip[row]))
+
+    return is_off(rows[parts[:-1]], -1), is_off(rows[parts[1:] - 1], 1)
+
+
+def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, found: Match) -> Array:
+    """For each piece: whether no fix is on it, and another route would have done nearly as well.
+
+    Such roads are made to feel a little longer. Those that a second match then leaves out had a rival.
+    """
+    pieces = found.pieces
+    unseen = np.ones(len(pieces.road), bool)
+    unseen[found.course.piece[found.node[found.part >= 0]]] = False
+    if not unseen.any():
+        return unseen
+    detour = traffic.detour.copy()
+    detour[pieces.road[unseen]] *= RIVAL_DETOUR
+    again = match(graph, Matcher(graph, traffic.turn_cost, detour), tracks, on_map)
+    return unseen & ~np.isin(pieces.road, again.pieces.road)
 
 
 def breaks(tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Array:

@@ -27,6 +27,7 @@ class Verdict(IntEnum):
     SINGLE_FIX = 17
     MAP_OFFSET = 18
     NO_ROADS = 19
+    FERRY = 20
 
 
 NAMES = tuple(verdict.name.lower() for verdict in Verdict)

@@ -24,8 +24,10 @@ KEPT = 3  # transactions that began before a refresh still use the files from be
 def shared(kind: str, token: str, build: Callable[[], dict[str, Array]]) -> dict[str, Array]:
     prefix = f"pgsql_tmp_retrace_{kind}_"
     path = FOLDER / f"{prefix}{__version__}_{token}"
-    with contextlib.suppress(FileNotFoundError):
+    try:
         return _read(path)
+    except (FileNotFoundError, ValueError, TypeError):  # the last two: it was cut short
+        path.unlink(missing_ok=True)
     arrays = build()
     try:
         _write(path, arrays)

@@ -46,7 +46,9 @@ class Reader:
 
     def __init__(self, graph: Graph | None) -> None:
         self.graph, self.srid = graph, 0
-        self.points = self.valid = self.near = self.near_if_swapped = self.valid_if_swapped = 0
+        self.points = self.valid = self.near = self.near_if_swapped = self.valid_if_swapped = (
+            self.near_if_degrees
+        ) = 0
 
     def read(self, packed: Packed) -> tuple[Fixes, Reported]:
         microseconds, no_time = wire.read_array(packed.ts)
@@ -69,6 +71,8 @@ class Reader:
             np.where(no_heading, np.nan, heading),
         )
         self._note_places(fixes.lon, fixes.lat)
+        if self.graph and not self.near and self.srid != WGS84:
+            self.near_if_degrees += self._count(xyzm[0], xyzm[1])[1]
         ordinal = arrays.read(packed.ordinal) if packed.ordinal else np.arange(1, rows + 1)
         order = _order(fixes, ordinal)
         return Fixes(*(column[order] for column in fixes)), Reported(
@@ -85,7 +89,9 @@ class Reader:
             )
         if self.valid == 0 and self.valid_if_swapped:
             raise RetraceError("latitude and longitude look swapped: every latitude is beyond 90", swap_hint)
-        if self.valid == 0 and self.points > 1:
+        if (self.valid == 0 and self.points > 1) or (
+            self.near == 0 and self.near_if_degrees > self.points / 2
+        ):
             raise RetraceError(
                 f"the coordinates do not fit their SRID {self.srid}",
                 "Label them with the SRID that they are really in, using ST_SetSRID.",
@@ -157,7 +163,7 @@ def _optional(sent: bytes | None, rows: int) -> tuple[Array, Array]:
 
 
 def _order(fixes: Fixes, ordinal: Array) -> Array | slice:
-    """By vehicle and time. Rows of one instant go by their values, so that the order of the input never matters."""
+    """By vehicle and time. Rows of one instant go by their values, so the input's order never matters."""
     if ((fixes.t[1:] > fixes.t[:-1]) | (fixes.vehicle[1:] != fixes.vehicle[:-1])).all():
         return slice(None)
     order = np.lexsort((fixes.t, fixes.vehicle))

@@ -1,4 +1,4 @@
-"""Runs a user's query for fixes, with the user's rights, and hands its rows on in batches of whole vehicles."""
+"""Runs a user's query for fixes, with their rights, and hands its rows on in batches of whole vehicles."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -69,6 +69,7 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
     casts = {"speed_kmh": "float8", "heading_deg": "float8", "fix_id": "int8"}
     numbers = {"ordinal": "pg_catalog.row_number() OVER ()", "ts": ts}
     numbers |= {name: f"{name}::pg_catalog.{cast}" for name, cast in casts.items() if name in types}
+    sent = [f"pg_catalog.array_send(pg_catalog.array_agg({name})) AS {name}" for name in numbers]
     ticks = "0"
     if every_s:
         finite = "FILTER (WHERE pg_catalog.isfinite(ts))"
@@ -76,7 +77,7 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
     return f"""
         SELECT name, {ticks} AS ticks,
                pg_catalog.string_agg(coalesce({postgis}.ST_AsEWKB(geom), '\\x02'), ''::bytea) AS points,
-               {", ".join(f"pg_catalog.array_send(pg_catalog.array_agg({name})) AS {name}" for name in numbers)}
+               {", ".join(sent)}
         FROM (SELECT vehicle_id::text COLLATE "C" AS name, geom::{postgis}.geometry,
                      {", ".join(f"{value} AS {name}" for name, value in numbers.items())}
               FROM {source} ORDER BY 1) AS sorted
@@ -84,7 +85,11 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
 
 
 def _column_types(source: str) -> dict[str, str]:
-    result = plpy.execute(f"SELECT * FROM {source} LIMIT 0")
+    try:
+        result = plpy.execute(f"SELECT * FROM {source} LIMIT 0")
+    except plpy.spiexceptions.SyntaxError as error:
+        hint = "The query must be one SELECT, such as 'SELECT * FROM fixes'."
+        raise RetraceError(str(error), hint, "42601") from None
     names = snapshot.plan("SELECT retrace._type_names($1) AS names", "oid[]").execute([result.coltypes()])
     types = dict(zip(result.colnames(), names[0]["names"], strict=True))
     for name in ("vehicle_id", "ts", "geom"):
@@ -93,6 +98,11 @@ def _column_types(source: str) -> dict[str, str]:
                 f'the query has no column "{name}"; its columns are: {", ".join(types)}',
                 "Name them with AS: SELECT taxi AS vehicle_id, seen AS ts, location AS geom FROM ...",
                 "42703",
+            )
+    for name in ("vehicle_id", *COLUMN_TYPES):
+        if result.colnames().count(name) > 1:
+            raise RetraceError(
+                f'the query has more than one column "{name}"', "List its columns once each.", "42702"
             )
     for name, allowed in COLUMN_TYPES.items():
         if name in types and types[name] not in allowed:

@@ -33,7 +33,11 @@ Row = dict[str, Any]
 
 def from_query(text: str, every_s: float | None, method: str | None, model: str) -> Iterator[Row]:
     with reporting():
-        if every_s is not None and not every_s >= MIN_EVERY_S:
+        if every_s is not None and every_s <= 0:
+            raise RetraceError(
+                f"every is {every_s:g} s; it must be positive", "For example: every => '10 s'."
+            )
+        if every_s is not None and every_s < MIN_EVERY_S:
             raise LimitError(
                 f"every is {every_s:g} s; it must be at least {MIN_EVERY_S} s", "Use a longer interval."
             )
@@ -147,7 +151,7 @@ class Call:
 
 
 def _number_trips(trip: Array, vehicle: Array) -> Array:
-    """From 1 for each vehicle, so that the numbers do not depend on which vehicles share a call. 0 is none."""
+    """From 1 for each vehicle, so that no number depends on which vehicles share a call. 0 is none."""
     starts = run_starts(vehicle)
     lowest = np.minimum.reduceat(np.where(trip < 0, np.iinfo(np.int32).max, trip), starts[:-1])
     return np.where(trip < 0, 0, trip + 1 - lowest.repeat(starts[1:] - starts[:-1]))

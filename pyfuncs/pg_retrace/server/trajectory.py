@@ -49,6 +49,7 @@ def match_roads(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: 
             hint="Is it in another datum, such as GCJ-02? Convert it to that of the roads.",
         )
     passed, piece = traversals.find(streets.graph, prepared.tracks, found)
+    tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
     return {
         "breaks": traversals.BREAKS,
         "trip": _int8s(passed.trip + 1),
@@ -58,7 +59,7 @@ def match_roads(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: 
         "metres": passed.metres.tobytes(),
         "seconds": passed.seconds.tobytes(),
         "partial": _int8s(passed.partial),
-        "confidence": passed.weight.tobytes(),
+        "confidence": (passed.weight / (1 + tied)).tobytes(),
         "break_before": _int8s(traversals.breaks(prepared.tracks, found, passed, piece)),
     }
 

@@ -19,6 +19,10 @@ OVERHANG_S = cython.declare(cython.double, 60)  # how far past its known fixes a
 ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
 LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one trip can bridge
 RESTART = cython.declare(cython.int, 8)  # fewer fixes than this beyond an impossible jump are outliers
+ERRATIC_BOUNCES = cython.declare(cython.int, 5)  # this many jumps out and back, each close behind the last
+MARKER_KMH = cython.declare(cython.double, 250)  # devices send 250 to 255 for "unknown"
+SHORTEST_STRIDE = cython.declare(cython.double, 200)
+WORTH = cython.declare(cython.int, 4)  # of a fix to a chain
 
 OBSERVED = cython.declare(cython.uchar, Verdict.OBSERVED)
 MISSING = cython.declare(cython.uchar, Verdict.MISSING)
@@ -47,6 +51,7 @@ class Cleaner:
     original: Ints  # the row that speaks for each row's instant
     sound: Ints  # the current vehicle's rows whose position still stands
     count: Index
+    stride: Doubles  # the longest step by which each row may follow another
     score: Ints
     parent: Ints
     trips: cython.int
@@ -61,6 +66,7 @@ class Cleaner:
             points,
         )
         self.position, self.speed = np.zeros((2, n), np.uint8)
+        self.stride = np.full(n, np.inf)
         self.trip, self.original, self.sound, self.score, self.parent = np.full((5, n), -1, np.int32)
 
     @cython.cfunc
@@ -72,7 +78,7 @@ class Cleaner:
 
     @cython.cfunc
     def reachable(self, a: Index, b: Index) -> cython.bint:
-        return self.metres(a, b) <= FASTEST * (self.t[b] - self.t[a]) + 50
+        return self.metres(a, b) <= min(FASTEST * (self.t[b] - self.t[a]) + 50, self.stride[b])
 
     @cython.cfunc
     def drop_rejected(self) -> cython.int:
@@ -187,16 +193,48 @@ class Cleaner:
         )
 
     @cython.cfunc
+    def find_erratic(self) -> cython.int:
+        """Stretches that keep jumping out and back, as when two receivers share one id."""
+        bounces = 0
+        first: Index = 0
+        jump: Index = -LOOKBACK
+        for k in range(1, self.count):
+            a, b = self.sound[k - 1], self.sound[k]
+            if self.metres(a, b) < 30 * (self.t[b] - self.t[a]) + 100:
+                continue
+            if k - jump > 12:
+                first, bounces = k, 0
+            elif self.metres(self.sound[jump - 1], b) < self.metres(self.sound[jump - 1], a):
+                bounces += 1
+            if bounces >= ERRATIC_BOUNCES:
+                for m in range(first, k + 1):
+                    self.shorten_stride(m)
+                first = k + 1
+            jump = k
+        return 0
+
+    @cython.cfunc
+    def shorten_stride(self, k: Index) -> cython.int:
+        """Lets a fix follow only the nearest of those just before it, or one about as near."""
+        i = self.sound[k]
+        for m in range(max(k - 8, 0), k):
+            self.stride[i] = min(self.stride[i], 3 * self.metres(self.sound[m], i) + SHORTEST_STRIDE)
+        return 0
+
+    @cython.cfunc
     def keep_longest_chain(self, first: Index, end: Index) -> cython.int:
         """Of sound[first:end], keeps the most fixes that a vehicle could have visited in turn."""
         best = first
         for k in range(first, end):
-            self.score[k], self.parent[k] = 1, -1
-            if k > first and self.score[best] > RESTART:
-                self.score[k], self.parent[k] = self.score[best] + 1 - RESTART, best
+            i = self.sound[k]
+            # Where streams mix, a fix that only repeats a position counts less, so that a moving one wins.
+            worth = 1 if self.stride[i] == SHORTEST_STRIDE else WORTH
+            self.score[k], self.parent[k] = worth, -1
+            if k > first and self.score[best] > RESTART * WORTH:
+                self.score[k], self.parent[k] = self.score[best] + worth - RESTART * WORTH, best
             for m in range(k - 1, max(k - 1 - LOOKBACK, first - 1), -1):
-                if self.score[m] >= self.score[k] and self.reachable(self.sound[m], self.sound[k]):
-                    self.score[k], self.parent[k] = self.score[m] + 1, m
+                if self.score[m] + worth > self.score[k] and self.reachable(self.sound[m], i):
+                    self.score[k], self.parent[k] = self.score[m] + worth, m
                     if m == best:
                         break
             if self.score[k] > self.score[best]:
@@ -215,7 +253,7 @@ class Cleaner:
         share, total = before / (before + after), 0.0
         for k in range(3):
             total += (self.point[i, k] - (1 - share) * self.point[a, k] - share * self.point[b, k]) ** 2
-        by_acceleration = 30 + 1.5 * before * after
+        by_acceleration = 55 + 1.5 * before * after  # room for a U-turn between fixes 5 s apart
         by_speed = 70 + 70 * share * after
         return sqrt(total) / max(70.0, min(by_acceleration, by_speed))
 
@@ -316,17 +354,26 @@ class Cleaner:
             if usable and seconds <= 120 and metres > 5 * seconds + 10:
                 ratio = (self.kmh[a] + self.kmh[b]) / 7.2 * seconds / metres
                 steps += 1
-                low += ratio < 0.72
+                low += ratio < 0.8
                 high += ratio > 1.5
-        if steps >= 10 and max(low, high) > 0.8 * steps:
+        if steps >= 10 and (low > 0.7 * steps or high > 0.8 * steps):
             for i in range(first, end):
                 if self.speed[i] == OBSERVED:
-                    self.speed[i] = WRONG_UNIT
+                    self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else WRONG_UNIT
         return 0
 
     @cython.cfunc
+    def never_stood(self, k: Index) -> cython.bint:
+        """Whether the steps on both sides are too long for braking and pulling away at 3 m/s²."""
+        for m in range(k, k + 2):
+            a, b = self.sound[m - 1], self.sound[m]
+            if self.metres(a, b) < 1.5 * (self.t[b] - self.t[a]) ** 2 + 12:
+                return False
+        return True
+
+    @cython.cfunc
     def find_wild_speeds(self, first: Index, end: Index) -> cython.int:
-        """Speeds far above the movement around them."""
+        """Speeds far above the movement around them, and lone zeros in the midst of it."""
         k: Index = 0
         for i in range(first, end):
             while k < self.count and self.sound[k] <= i:
@@ -339,7 +386,11 @@ class Cleaner:
                 seconds = self.t[b] - self.t[a]
                 ceiling = max(ceiling, 1.3 * self.metres(a, b) / seconds + min(15 + seconds, 40.0))
             if self.kmh[i] > 3.6 * (ceiling if ceiling > 0 else 70):
-                self.speed[i] = INVALID if self.kmh[i] >= 250 else IMPLAUSIBLE
+                self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else IMPLAUSIBLE
+            elif (
+                self.kmh[i] == 0 and 1 < k < self.count and self.sound[k - 1] == i and self.never_stood(k - 1)
+            ):
+                self.speed[i] = IMPLAUSIBLE
         return 0
 
     @cython.cfunc
@@ -347,6 +398,7 @@ class Cleaner:
         self.judge_values(first, end)
         self.find_rollover()
         self.find_frozen()
+        self.find_erratic()
         start: Index = 0
         for k in range(1, self.count + 1):
             if k == self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > LONGEST_GAP:

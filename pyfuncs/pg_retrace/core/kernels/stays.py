@@ -41,6 +41,8 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
     count: Index = 0
     k: Index = 0
     scanned: Index = 0
+    newest: Index = -1  # the last key and the one before it, in `known`, if both are of this drive
+    older: Index = -1
     while k < n:
         i: Index = known[k]
         cx, cy, last, members, strays = x[i], y[i], k, 1, 0
@@ -49,11 +51,12 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
                 j = known[m]
                 if trip[j] != trip[i] or strays > 2:
                     break
-                if (x[j] - cx) ** 2 + (y[j] - cy) ** 2 < STAY_RADIUS_M**2:
+                squared = (x[j] - cx) ** 2 + (y[j] - cy) ** 2
+                if squared < STAY_RADIUS_M**2:
                     members += 1
                     cx, cy, last, strays = cx + (x[j] - cx) / members, cy + (y[j] - cy) / members, m, 0
-                elif t[j] - t[known[m - 1]] > 5:  # only a dense log can tell a stray fix from a departure
-                    break
+                elif squared > (2 * STAY_RADIUS_M) ** 2 and t[j] - t[known[m - 1]] > 5:
+                    break  # only a dense log can tell so wild a stray from a short drive
                 else:
                     strays += 1
             scanned = k + (last - k) // 4  # keeps the scans linear in a log of many fixes a second
@@ -63,7 +66,7 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
                 parked[i : known[last] + 1] = True
             key_row[count], key_x[count], key_y[count] = i, cx, cy
             count += 1
-            k = last + 1
+            k, newest, older = last + 1, -1, -1
             continue
         is_end = k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
         spacing = KEY_SPACING_M
@@ -79,6 +82,15 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
             ):
                 spacing = STRAIGHT_SPACING_M
         if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
+            if older >= 0 and trip[known[older]] == trip[i]:
+                # A vehicle that turned back did so at its farthest fix, so the last key moves there.
+                dx, dy = key_x[count - 1] - key_x[count - 2], key_y[count - 1] - key_y[count - 2]
+                if dx * (x[i] - key_x[count - 1]) + dy * (y[i] - key_y[count - 1]) < -(dx * dx + dy * dy) / 2:
+                    for m in range(older + 1, k):
+                        j = known[m]
+                        if dx * (x[j] - key_x[count - 1]) + dy * (y[j] - key_y[count - 1]) > 0:
+                            key_row[count - 1], key_x[count - 1], key_y[count - 1], newest = j, x[j], y[j], m
+            older, newest = newest, k
             key_row[count], key_x[count], key_y[count] = i, x[i], y[i]
             count += 1
         k += 1

@@ -3,7 +3,7 @@
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import NAN
+from cython.cimports.libc.math import NAN, isnan
 from cython.cimports.pg_retrace.core.kernels.columns import Buffer, Bytes, Index, Longs
 
 from pg_retrace.core.tables import Array
@@ -54,6 +54,7 @@ def read_points(ewkb: Buffer, count: Index) -> tuple[Array, Array, Array]:
     coordinates, srids = np.full((4, count), NAN), np.zeros(count, np.int64)
     given = np.zeros(count, np.uint8)
     words: cython.longlong[:, ::1] = coordinates.view(np.int64)
+    values: cython.double[:, ::1] = coordinates
     srid: Longs = srids
     is_given: Bytes = given
     at: Index = 0
@@ -64,16 +65,19 @@ def read_points(ewkb: Buffer, count: Index) -> tuple[Array, Array, Array]:
             continue
         kind = number(ewkb, at, 4, order)
         at += 4
-        if kind & 0xFFFF != 1:
-            raise RetraceError(
-                "a geometry is not a point", "Pass one point a fix; ST_DumpPoints takes a line apart."
-            )
         if kind >> 29 & 1:
             srid[i] = number(ewkb, at, 4, order)
             at += 4
+        if kind & 0xFFFF != 1:
+            if number(ewkb, at, 4, order):  # its parts; an empty geometry of any type is a missing point
+                raise RetraceError(
+                    "a geometry is not a point", "Pass one point a fix; ST_DumpPoints takes a line apart."
+                )
+            at += 4
+            continue
         for axis in range(4):
             if axis < 2 or kind >> (33 - axis) & 1:  # bit 31 announces z, and bit 30 m
                 words[axis, i] = number(ewkb, at, 8, order)
                 at += 8
-        is_given[i] = True
+        is_given[i] = srid[i] != 0 or not isnan(values[0, i])  # POINT EMPTY is written as NaN
     return coordinates, srids, given.view(bool)
