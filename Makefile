@@ -1,12 +1,14 @@
 # The server embeds the system's Python, so the virtual environment is made from the same one.
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 600
+FUZZ_SEED ?= 0
 TORCH := torch==2.13.0+cpu
 PIP := $(VENV)/bin/pip install --quiet --quiet
 KERNELS := $(wildcard pyfuncs/pg_retrace/core/kernels/*.py pyfuncs/pg_retrace/core/kernels/*.pxd)
 COMPILED := $(VENV)/compiled-$(if $(filter 1,$(RETRACE_CHECKED)),checked,fast)
 
-.PHONY: all demo docs test lint clean packages
+.PHONY: all demo docs test fuzz lint clean packages
 .DELETE_ON_ERROR:
 
 all: $(COMPILED)
@@ -22,6 +24,14 @@ docs: all
 test: all
 	@scripts/system-packages scripts/packages-test.txt
 	$(VENV)/bin/pytest $(ARGS)
+
+# A copy of the package, built with bounds checks and AddressSanitizer, which also sees raw pointers.
+fuzz: $(VENV)/installed
+	@echo "Compiling checked kernels into build/fuzz"
+	@RETRACE_CHECKED=1 CFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address $(VENV)/bin/python setup.py --quiet \
+		build --build-lib build/fuzz --build-temp build/fuzz-objects
+	PYTHONPATH=build/fuzz LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONMALLOC=malloc $(VENV)/bin/python tests/fuzz.py $(FUZZ_SECONDS) $(FUZZ_SEED)
 
 lint: all
 	$(VENV)/bin/ruff check .

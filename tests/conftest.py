@@ -10,6 +10,7 @@ from pytest_postgresql.janitor import DatabaseJanitor
 
 from pg_retrace.admin.cluster import PORT, SUPERUSER, temporary_cluster
 
+pytest.register_assert_rewrite("scenes")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -55,3 +56,11 @@ def db(dsn):
     """A superuser's autocommit connection to a fresh database with the extension."""
     with psycopg.connect(dsn, autocommit=True) as connection:
         yield connection
+
+
+@pytest.fixture
+def notices(db):
+    """The notices and warnings that `db` has received."""
+    heard = []
+    db.add_notice_handler(lambda notice: heard.append(notice.message_primary))
+    return heard

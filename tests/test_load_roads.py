@@ -4,13 +4,6 @@ import psycopg
 import pytest
 
 
-@pytest.fixture
-def notices(db):
-    heard = []
-    db.add_notice_handler(lambda notice: heard.append(notice.message_primary))
-    return heard
-
-
 def load(db, columns, rows, srid=32632):
     """Loads rows whose first value is WKT, in metres from a point in UTM zone 32."""
     geom = f"ST_SetSRID(ST_Translate(wkt::geometry, 500000, 5760000), {srid}) AS geom"

@@ -1,0 +1,234 @@
+"""Drives the compiled kernels with hostile fixes, graphs and bytes: a crash there takes a database down.
+
+    python tests/fuzz.py SECONDS [FIRST_SEED]
+
+`make fuzz` runs it on a build with bounds checks and AddressSanitizer. Each round depends only on its seed,
+which is printed before it starts. A round may end in a RetraceError; anything else is a fault.
+"""
+
+import contextlib
+import faulthandler
+import itertools
+import struct
+import sys
+import time
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from pg_retrace.core import fit, habits, model, track, traversals
+from pg_retrace.core import graph as graphs
+from pg_retrace.core.clock import Clock
+from pg_retrace.core.digest import digest
+from pg_retrace.core.kernels import wire
+from pg_retrace.core.match import match_plainly
+from pg_retrace.core.prepare import prepare
+from pg_retrace.core.restore import Knowledge, restore
+from pg_retrace.core.tables import Fixes, concatenate, take
+from pg_retrace.core.traffic import Streets
+from pg_retrace.core.verdicts import Verdict
+from pg_retrace.errors import RetraceError
+from pg_retrace.simulate.town import to_degrees
+
+ORIGINS = [(10, 52), (116.4, 39.9), (179.999, -16), (-180, 0), (0.001, 0.001), (30, 89.9), (-70, -89.99)]
+WILD = [np.nan, np.inf, -np.inf, 0, -0.0, -1, 5e-324, 1e-9, 90, -90, 180, 255, 360, 511, 1e9, 1e308, -1e308]
+EPOCHS = [1.7e9, 1.7e9, 1.7e9, 0, -2.1e11, 9.2e12]  # the last two are near the ends of timestamptz
+HANG_S = 300
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def spoil(rng, column, values=WILD):
+    """Scattered rows, or a run of them, take wild values."""
+    if len(column) and rng.random() < 0.4:
+        start = rng.integers(len(column))
+        rows = pick(
+            rng, rng.random(len(column)) < rng.random() ** 3, slice(start, start + rng.integers(1, 40))
+        )
+        column[rows] = rng.choice(values, pick(rng, None, len(column[rows])))
+
+
+def make_roads(rng, origin):
+    """Any lines that the table allows: of no length, looped, doubled, or nowhere near their junctions."""
+    spacing = pick(rng, 0, 1e-4, 3, 40, 200, 200, 200, 3000)
+    side = rng.integers(1, 8)
+    nodes = spacing * (
+        np.mgrid[:side, :side].reshape(2, -1).T + pick(rng, 0, 0.3) * rng.normal(size=(side**2, 2))
+    )
+    ends, lines = [], []
+    for _ in range(rng.integers(1, 4 * len(nodes) + 1)):
+        a = rng.integers(len(nodes))
+        b = (a + pick(rng, 1, 1, side, side, 0, rng.integers(len(nodes)))) % len(nodes)
+        bends = np.linspace(nodes[a], nodes[b], pick(rng, 2, 2, 3, 12))
+        bends[1:-1] += pick(rng, 0, 0.2, 2) * spacing * rng.normal(size=(len(bends) - 2, 2))
+        bends = bends.repeat(pick(rng, 1, 1, 1, 2), axis=0)
+        for backwards in pick(rng, [0], [0, 1], [0, 1], [0, 1, 0, 1]):
+            ends.append((b, a) if backwards else (a, b))
+            lines.append(bends[::-1] if backwards else bends)
+    source, target = np.array(ends, np.int64).T.copy()
+    if rng.random() < 0.15:
+        target = pick(rng, rng.permutation(target), np.zeros_like(target), target + 1000)
+    lon, lat = to_degrees(*np.concatenate(lines).T, origin)
+    lat = lat.clip(-90, 90)
+    if rng.random() < 0.03:
+        spoil(rng, pick(rng, lon, lat))
+    count = len(lines)
+    limit = rng.choice([np.nan, 30, 50, 130], count)
+    spoil(rng, limit, [np.nan, 1e-30, 3e38])
+    metres = np.array([np.hypot(*np.diff(line, axis=0).T).sum() for line in lines])
+    spoil(rng, metres, [0, 1e-9, 1e9])
+    road_id = np.cumsum(rng.integers(1, pick(rng, 2, 2**50), count))
+    kind = rng.integers(len(graphs.CLASSES), size=count)
+    roads = graphs.Roads(
+        road_id, source, target, kind, limit, metres, np.array(list(map(len, lines))), lon, lat
+    )
+    return roads, lines
+
+
+def make_vehicle(rng, number, roads, lines, origin):
+    """A walk along the roads, with stops and silences, which is then spoilt."""
+    road, walk = rng.integers(len(lines)), []
+    for _ in range(rng.integers(1, 40)):
+        walk.append(lines[road])
+        onward = (roads.source == roads.target[road]).nonzero()[0]
+        road = rng.choice(onward) if len(onward) and rng.random() < 0.97 else rng.integers(len(lines))
+    corners = np.concatenate(walk)
+    along = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()]
+    rows = pick(rng, 1, 2, 3, rng.integers(1, 30), rng.integers(1, 400), rng.integers(1, 400))
+    step_s = np.full(rows, pick(rng, 1e-6, 0.1, 1, 1, 5, 5, 5, 30, 120, 899), float)
+    spoil(rng, step_s, [0, 0, 1e-6, 1e-3, 60, 300, 900, 901, 86400, 1024 * 7 * 86400])
+    speed = np.full(rows, pick(rng, 0, 1, 10, 10, 10, 30, 99), float)
+    spoil(rng, speed, [0, 0, -10, 60, 1000])
+    driven = (speed * step_s.clip(0, 900)).cumsum() % (along[-1] + 1e-9)
+    noise = pick(rng, 0, 0, 1e-6, 5, 5, 20, 200) * rng.normal(size=(2, rows)) + pick(rng, 0, 0, 0, 0, 60)
+    lon, lat = to_degrees(*(np.array([np.interp(driven, along, axis) for axis in corners.T]) + noise), origin)
+    kmh = pick(rng, 3.6 * speed, 3.6 * speed, rng.uniform(0, 100, rows), np.full(rows, np.nan))
+    heading = pick(rng, rng.uniform(0, 360, rows), np.full(rows, np.nan), np.full(rows, 90.0))
+    t = pick(rng, *EPOCHS) + step_s.cumsum()
+    for column in (lon, lat, kmh, heading):
+        if rng.random() < 0.4:
+            spoil(rng, column)
+    if rng.random() < 0.1:
+        spoil(rng, t, [np.inf])
+    lost = rng.random(rows) < pick(rng, 0, 0.3, 0.3, 0.9)
+    lon[lost] = lat[lost] = kmh[lost & (rng.random() < 0.5)] = np.nan
+    return take(Fixes(np.full(rows, number, np.int32), t, lon, lat, kmh, heading), t.argsort(kind="stable"))
+
+
+def check_restored(fixes, restored):
+    supplied = np.sort(restored.row[~restored.added])
+    assert np.array_equal(supplied, np.arange(len(fixes.t))), "not one row out for each row in"
+    in_trip = restored.trip >= 0
+    assert (np.abs(restored.lat[in_trip]) <= 90).all() and np.isfinite(restored.lon[in_trip]).all(), (
+        "a hole is left"
+    )
+    estimated = np.isin(restored.position_source, [Verdict.ROAD, Verdict.MOTION])
+    radius = restored.radius_m[estimated]
+    assert (np.isfinite(radius) & (radius > 0)).all(), "an estimate has no radius"
+    speed = restored.speed_kmh[np.isin(restored.speed_source, [Verdict.ROAD, Verdict.MOTION])]
+    assert ((speed >= 0) & (speed <= 360.001)).all(), "an impossible speed"
+
+
+def check_digest(fixes, digested):
+    assert digested.quality.fixes.sum() == len(fixes.t), "a fix is not accounted for"
+    passed = digested.traversals
+    assert all(np.isfinite(column).all() for column in (*passed, *digested.trips)), "not a number"
+    assert (passed.exited >= passed.entered).all() and (passed.metres >= 0).all(), "driven backwards"
+    assert ((passed.weight >= 0) & (passed.weight <= 1)).all(), "a weight is no share"
+
+
+def fuzz_core(rng, tally):
+    origin = pick(rng, *ORIGINS)
+    roads, lines = make_roads(rng, origin)
+    graph = None if rng.random() < 0.1 else graphs.build(roads)
+    fixes = concatenate(
+        [make_vehicle(rng, number, roads, lines, origin) for number in range(rng.integers(1, 5))]
+    )
+    clock = pick(rng, Clock(), Clock("Asia/Kathmandu", 300), Clock("Europe/Berlin", 1800))
+
+    digested = digest(fixes, graph)
+    check_digest(fixes, digested)
+    for stored in digested.tracks[:3]:
+        lon, lat, t = track.path(stored, graph)
+        assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
+    fitted = model.Model()
+    if digested.tracks and rng.random() < 0.05:
+        fitted = model.loads(fit.fit(digested.tracks, graph, clock))
+        tally["fits"] += 1
+    streets = None
+    if graph:
+        prepared = prepare(fixes, graph.origin)
+        found = match_plainly(graph, prepared)
+        traversals.breaks(prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
+        seen, cells = habits.observe(graph, prepared.tracks, found, clock)
+        if rng.random() < 0.1:  # what was learned meets another map
+            graph, cells = graphs.build(make_roads(rng, origin)[0]), take(cells, slice(0))
+        streets = Streets.learn(graph, habits.merge([seen]), habits.merge_cells([cells]), clock.bins)
+        for row in rng.integers(len(fixes.t), size=5):
+            speed = streets.reader.speed_at(
+                fixes.lon[row], fixes.lat[row], pick(rng, np.nan, 45), clock.slot(1e9)
+            )
+            assert 0 <= speed < np.inf, "the cube has no speed"
+    restored = restore(fixes, Knowledge(streets, fitted.corrections, clock), pick(rng, None, None, 3, 60))
+    check_restored(fixes, restored)
+    tally.update(
+        fixes=len(fixes.t),
+        traversals=len(digested.traversals.trip),
+        restored_on_roads=int((restored.position_source == Verdict.ROAD).sum()),
+    )
+
+
+def mutated(rng, data):
+    data = np.frombuffer(data, np.uint8).copy()
+    if len(data):
+        data[rng.integers(len(data), size=rng.integers(4))] = pick(
+            rng, 0, 1, 2, 127, 128, 255, rng.integers(256)
+        )
+    return data[: pick(rng, None, rng.integers(len(data) + 1))].tobytes()
+
+
+def fuzz_bytes(rng):
+    count = int(rng.integers(5))
+    array = struct.pack(">5i", 1, 0, 701, count, 1) + struct.pack(">id", 8, 1.5) * count
+    point = pick(
+        rng,
+        struct.pack("<BIIdd", 1, 0x20000001, 4326, 1, 2),
+        struct.pack(">BI4d", 0, 0xC0000001, 1, 2, 3, 4),
+        b"\2",
+    )
+    with contextlib.suppress(RetraceError):
+        wire.read_array(mutated(rng, array))
+    with contextlib.suppress(RetraceError):
+        wire.read_points(mutated(rng, point * count), count + pick(rng, 0, 0, 1))
+
+
+def play(seed, tally):
+    rng = np.random.default_rng(seed)
+    for _ in range(10):
+        fuzz_bytes(rng)
+    try:
+        fuzz_core(rng, tally)
+    except RetraceError:
+        tally["refusals"] += 1
+    tally["rounds"] += 1
+
+
+def main(seconds, first_seed=0):
+    tally, swallowed = Counter(), []
+    sys.unraisablehook = swallowed.append  # a failed bounds check in a C function that cannot raise
+    warnings.simplefilter("error")  # in a backend they would litter the server's log
+    faulthandler.enable()
+    deadline = time.monotonic() + seconds
+    for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first_seed)):
+        print(f"\rseed {seed} ", end="", flush=True)
+        faulthandler.dump_traceback_later(HANG_S, exit=True)
+        play(seed, tally)
+        assert not swallowed, swallowed[0]
+    print("\nno fault in", ", ".join(f"{count:,} {name}" for name, count in tally.items()))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
