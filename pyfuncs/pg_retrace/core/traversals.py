@@ -15,7 +15,7 @@ SURE_STEP_S = 90.0  # roads between fixes this far apart count half
 # Where a match starts or ends, so short a stretch of a road is the fixes' noise. Beside fixes that are off
 # the roads, a longer one is still just the nearest thing to a way that the map lacks.
 STUB_M, STUB_OFF_ROAD_M = 12.0, 60.0
-RIVAL_DETOUR = 1.1
+RIVAL_COST = 1.5  # minus log odds
 
 
 class Traversals(NamedTuple):
@@ -98,16 +98,18 @@ def _borders_off_road(tracks: Tracks, found: Match, rows: Array, parts: Array) -
 def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, found: Match) -> Array:
     """For each piece: whether no fix is on it, and another route would have done nearly as well.
 
-    Such roads are made to feel a little longer. Those that a second match then leaves out had a rival.
+    The roads between two fixes share a small toll. Those that a second match then leaves out had a rival.
     """
     pieces = found.pieces
     unseen = np.ones(len(pieces.road), bool)
     unseen[found.course.piece[found.node[found.part >= 0]]] = False
     if not unseen.any():
         return unseen
-    detour = traffic.detour.copy()
-    detour[pieces.road[unseen]] *= RIVAL_DETOUR
-    again = match(graph, Matcher(graph, traffic.turn_cost, detour), tracks, on_map)
+    gap, metres = np.cumsum(~unseen)[unseen], graph.length[pieces.road[unseen]] + 1
+    toll = np.zeros(len(graph.length), np.float32)
+    toll[pieces.road[unseen]] = RIVAL_COST * metres / np.bincount(gap, metres)[gap]
+    matcher = Matcher(graph, traffic.turn_cost + toll[graph.turn_to], traffic.detour)
+    again = match(graph, matcher, tracks, on_map)
     return unseen & ~np.isin(pieces.road, again.pieces.road)
 
 

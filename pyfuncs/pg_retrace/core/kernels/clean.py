@@ -20,6 +20,8 @@ ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
 LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one trip can bridge
 RESTART = cython.declare(cython.int, 8)  # fewer fixes than this beyond an impossible jump are outliers
 ERRATIC_BOUNCES = cython.declare(cython.int, 5)  # this many jumps out and back, each close behind the last
+NOISE_M = cython.declare(cython.double, 70)  # a fix that is off by less is never a spike
+UNKNOWN_UNREST = cython.declare(cython.double, 30)
 MARKER_KMH = cython.declare(cython.double, 250)  # devices send 250 to 255 for "unknown"
 SHORTEST_STRIDE = cython.declare(cython.double, 200)
 WORTH = cython.declare(cython.int, 4)  # of a fix to a chain
@@ -71,7 +73,7 @@ class Cleaner:
 
     @cython.cfunc
     def metres(self, a: Index, b: Index) -> float:
-        total = 0.0
+        total: float = 0
         for k in range(3):
             total += (self.point[a, k] - self.point[b, k]) ** 2
         return sqrt(total)
@@ -79,6 +81,11 @@ class Cleaner:
     @cython.cfunc
     def reachable(self, a: Index, b: Index) -> cython.bint:
         return self.metres(a, b) <= min(FASTEST * (self.t[b] - self.t[a]) + 50, self.stride[b])
+
+    @cython.cfunc
+    def is_silence(self, k: Index) -> cython.bint:
+        """Whether the log starts, ends or pauses just before sound[k]."""
+        return not 0 < k < self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > LONGEST_GAP
 
     @cython.cfunc
     def drop_rejected(self) -> cython.int:
@@ -158,7 +165,8 @@ class Cleaner:
         k: Index = 0
         while k < self.count:
             first = last = self.sound[k]
-            after, claimed, varied = k + 1, 0.0, False
+            after, varied = k + 1, False
+            claimed: float = 0
             while after < self.count and self.metres(first, self.sound[after]) == 0:
                 i = self.sound[after]
                 if self.speed[i] == OBSERVED and self.kmh[i] > 5:
@@ -247,34 +255,80 @@ class Cleaner:
         return 0
 
     @cython.cfunc
-    def swerve(self, a: Index, i: Index, b: Index) -> float:
-        """How far fix i lies from the even run between a and b, over what a vehicle and noise explain."""
+    def swerve(self, a: Index, i: Index, b: Index, unrest: float) -> float:
+        """How far fix i lies from the even run between a and b, over what a vehicle and noise explain.
+
+        `unrest` is by how much the velocity changes at a and b, in m/s. A calm run leaves less room.
+        """
         before, after = self.t[i] - self.t[a], self.t[b] - self.t[i]
-        share, total = before / (before + after), 0.0
+        share: float = before / (before + after)
+        squared: float = 0
+        ahead: float = 0
+        chord: float = 0
         for k in range(3):
-            total += (self.point[i, k] - (1 - share) * self.point[a, k] - share * self.point[b, k]) ** 2
-        by_acceleration = 55 + 1.5 * before * after  # room for a U-turn between fixes 5 s apart
-        by_speed = 70 + 70 * share * after
-        return sqrt(total) / max(70.0, min(by_acceleration, by_speed))
+            step, span = self.point[i, k] - self.point[a, k], self.point[b, k] - self.point[a, k]
+            squared, ahead, chord = squared + step * step, ahead + step * span, chord + span * span
+        late: float = squared - 2 * share * ahead + share * share * chord
+        if late < (NOISE_M / 4) ** 2:
+            return 0
+        leeway: float = share * after  # seconds
+        by_acceleration = 30 + 1.5 * before * after + leeway * min(unrest, 10.0)
+        late /= max(NOISE_M, min(by_acceleration, 70 + 70 * leeway)) ** 2
+        # A wait only moves a fix along the line, whereas a turn shows in the steps around it.
+        share = min(max(ahead / (chord + 1e-9), 0.0), 1.0)
+        aside: float = squared - 2 * share * ahead + share * share * chord
+        aside /= max(NOISE_M, 30 + 0.2 * sqrt(chord) + leeway * (2 * unrest + 0.35 * leeway)) ** 2
+        return sqrt(max(late, aside))
+
+    @cython.cfunc
+    def change(self, a: Index, b: Index, c: Index) -> float:
+        """Between the velocities from a to b and from b to c."""
+        total: float = 0
+        for k in range(3):
+            total += (
+                (self.point[c, k] - self.point[b, k]) / (self.t[c] - self.t[b])
+                - (self.point[b, k] - self.point[a, k]) / (self.t[b] - self.t[a])
+            ) ** 2
+        return sqrt(total)
+
+    @cython.cfunc
+    def is_spike(self, earlier: Index, before: Index, k: Index, end: Index) -> cython.bint:
+        """Whether all of sound[k:end] swerve, and their neighbours agree without them."""
+        after = self.sound[end]
+        rest, unrest_before, unrest_after = 0.0, -1.0, -1.0
+        if not self.is_silence(end + 1):
+            later = self.sound[end + 1]
+            rest = self.swerve(before, after, later, UNKNOWN_UNREST)
+            if rest > 0.5 and end + 2 < self.count:  # that fix may be the next spike
+                other = self.swerve(before, after, self.sound[end + 2], UNKNOWN_UNREST)
+                if other < 0.3:
+                    rest, later = other, self.sound[end + 2]
+            unrest_after = self.change(before, after, later)
+        if earlier >= 0 and self.t[before] - self.t[earlier] <= LONGEST_GAP:
+            rest = max(rest, self.swerve(earlier, before, after, UNKNOWN_UNREST))
+            unrest_before = self.change(earlier, before, after)
+        if min(unrest_before, unrest_after) < 0:  # at the end of a log, the other side speaks for both
+            unrest_before = unrest_after = max(unrest_before, unrest_after)
+        least = 1e30
+        for m in range(k, end):
+            share = (self.t[self.sound[m]] - self.t[before]) / (self.t[after] - self.t[before])
+            unrest = (1 - share) * unrest_before + share * unrest_after
+            least = min(
+                least, self.swerve(before, self.sound[m], after, unrest if unrest >= 0 else UNKNOWN_UNREST)
+            )
+        return least > 1 and rest < min(1.0, least / 2)
 
     @cython.cfunc
     def find_spikes(self) -> cython.int:
-        """Rejects up to three fixes in a row that swerve, if their neighbours agree without them."""
+        """Rejects up to three fixes in a row."""
         earlier: Index = -1
         k: Index = 1
         while k + 1 < self.count:
             before = self.sound[k - 1]
             skip: Index = 0
-            if self.swerve(before, self.sound[k], self.sound[k + 1]) > 0.3:
+            if self.swerve(before, self.sound[k], self.sound[k + 1], 0) > 0.4:
                 for length in range(1, min(4, self.count - k)):
-                    after, least, rest = self.sound[k + length], 1e30, 0.0
-                    for m in range(k, k + length):
-                        least = min(least, self.swerve(before, self.sound[m], after))
-                    if earlier >= 0:
-                        rest = self.swerve(earlier, before, after)
-                    if k + length + 1 < self.count:
-                        rest = max(rest, self.swerve(before, after, self.sound[k + length + 1]))
-                    if least > 1 and rest < min(1.0, least / 2):
+                    if self.is_spike(earlier, before, k, k + length):
                         skip = length
                         break
             for m in range(k, k + skip):
@@ -282,6 +336,20 @@ class Cleaner:
             earlier = before
             k += skip + 1
         return self.drop_rejected()
+
+    @cython.cfunc
+    def judge_end(self, k: Index, inward: Index) -> cython.int:
+        """A log's first or last fix is a spike if it alone disturbs four fixes in quick succession."""
+        if 0 <= k < self.count and 0 <= k + 3 * inward < self.count:
+            end, second = self.sound[k], self.sound[k + inward]
+            third, fourth = self.sound[k + 2 * inward], self.sound[k + 3 * inward]
+            if inward < 0:
+                outer, inner = self.swerve(third, second, end, 10), self.swerve(fourth, third, second, 10)
+            else:
+                outer, inner = self.swerve(end, second, third, 10), self.swerve(second, third, fourth, 10)
+            if fabs(self.t[fourth] - self.t[end]) <= 90 and outer > 0.7 and inner < outer / 4:
+                self.position[end] = SPIKE
+        return 0
 
     @cython.cfunc
     def joined(self, k: Index) -> cython.bint:
@@ -327,7 +395,7 @@ class Cleaner:
                 after += 1
             if after - k >= 5:
                 a, b = self.sound[k], self.sound[after - 1]
-                travelled = 0.0
+                travelled: float = 0
                 for m in range(k, after - 4, 4):
                     travelled += self.metres(self.sound[m], self.sound[m + 4])
                 if travelled > 3 * (self.t[b] - self.t[a]) and travelled > 40 * ((after - k) // 4) + 60:
@@ -340,7 +408,9 @@ class Cleaner:
     @cython.cfunc
     def find_wrong_unit(self, first: Index, end: Index) -> cython.int:
         """Rejects all of a vehicle's speeds if nearly every step is off in the same direction."""
-        steps = low = high = 0
+        steps: Index = 0
+        low: Index = 0
+        high: Index = 0
         anchor: Index = 0
         for k in range(1, self.count):
             a, b = self.sound[anchor], self.sound[k]
@@ -364,12 +434,13 @@ class Cleaner:
 
     @cython.cfunc
     def never_stood(self, k: Index) -> cython.bint:
-        """Whether the steps on both sides are too long for braking and pulling away at 3 m/s²."""
+        """Whether the steps beside sound[k] are too long for braking and pulling away at 3 m/s²."""
+        excess: float = 0
         for m in range(k, k + 2):
-            a, b = self.sound[m - 1], self.sound[m]
-            if self.metres(a, b) < 1.5 * (self.t[b] - self.t[a]) ** 2 + 12:
-                return False
-        return True
+            if not self.is_silence(m):
+                a, b = self.sound[m - 1], self.sound[m]
+                excess += self.metres(a, b) - 1.5 * (self.t[b] - self.t[a]) ** 2 - 12
+        return excess > 0
 
     @cython.cfunc
     def find_wild_speeds(self, first: Index, end: Index) -> cython.int:
@@ -380,16 +451,14 @@ class Cleaner:
                 k += 1
             if self.speed[i] != OBSERVED:
                 continue
-            ceiling = 0.0
+            ceiling: float = 0
             for m in range(max(k - 2, 1), min(k + 2, self.count)):
                 a, b = self.sound[m - 1], self.sound[m]
                 seconds = self.t[b] - self.t[a]
                 ceiling = max(ceiling, 1.3 * self.metres(a, b) / seconds + min(15 + seconds, 40.0))
             if self.kmh[i] > 3.6 * (ceiling if ceiling > 0 else 70):
                 self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else IMPLAUSIBLE
-            elif (
-                self.kmh[i] == 0 and 1 < k < self.count and self.sound[k - 1] == i and self.never_stood(k - 1)
-            ):
+            elif self.kmh[i] == 0 and k > 0 and self.sound[k - 1] == i and self.never_stood(k - 1):
                 self.speed[i] = IMPLAUSIBLE
         return 0
 
@@ -401,11 +470,16 @@ class Cleaner:
         self.find_erratic()
         start: Index = 0
         for k in range(1, self.count + 1):
-            if k == self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > LONGEST_GAP:
+            if self.is_silence(k):
                 self.keep_longest_chain(start, k)
                 start = k
         self.drop_rejected()
         self.find_spikes()
+        for k in range(self.count + 1):
+            if self.is_silence(k):
+                self.judge_end(k - 1, -1)
+                self.judge_end(k, 1)
+        self.drop_rejected()
         self.cut_trips(first, end)
         self.find_stuck_zeros()
         self.find_wrong_unit(first, end)

@@ -41,12 +41,15 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
     count: Index = 0
     k: Index = 0
     scanned: Index = 0
+    arrival: Index = -1  # the first fix of the stay that was found last
+    last: Index = 0
+    cx = cy = seconds = 0.0
     newest: Index = -1  # the last key and the one before it, in `known`, if both are of this drive
     older: Index = -1
     while k < n:
         i: Index = known[k]
-        cx, cy, last, members, strays = x[i], y[i], k, 1, 0
         if k >= scanned:
+            cx, cy, last, members, strays = x[i], y[i], k, 1, 0
             for m in range(k + 1, n):
                 j = known[m]
                 if trip[j] != trip[i] or strays > 2:
@@ -60,8 +63,14 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
                 else:
                     strays += 1
             scanned = k + (last - k) // 4  # keeps the scans linear in a log of many fixes a second
-        seconds = t[known[last]] - t[i]
-        if seconds >= PARKED_S or (seconds >= 45 and members >= 30):
+            seconds = t[known[last]] - t[i]
+            if seconds >= PARKED_S or (seconds >= 45 and members >= 30):
+                arrival, scanned = k, last + 1
+                while t[known[arrival]] - t[i] < 20 and (
+                    (x[known[arrival]] - cx) ** 2 + (y[known[arrival]] - cy) ** 2 > (STAY_RADIUS_M / 2) ** 2
+                ):
+                    arrival += 1  # these fixes are of the approach
+        if k == arrival:
             if seconds >= PARKED_S:
                 parked[i : known[last] + 1] = True
             key_row[count], key_x[count], key_y[count] = i, cx, cy
