@@ -234,9 +234,9 @@ def test_speeds_in_another_unit(db, grid, every, kmh_per_unit):
 def test_markers_for_an_unknown_speed(db, grid, marker, reason, throughout):
     for number, trace in enumerate(drives([(100, 0), (800, 0), (800, 700)], kmh=50)):
         trace.insert(db, str(number))
-    spoilt = "true" if throughout else "extract(epoch FROM ts)::bigint % 25 = 0"
+    spoilt = "true" if throughout else "extract(epoch FROM ts)::bigint % 25 = 15"
     db.execute(f"UPDATE fixes SET speed_kmh = '{marker}' WHERE {spoilt}")
-    rows = select(db, f"retrace.restore('TABLE fixes') WHERE {spoilt}".replace("%", "%%"), [])
+    rows = select(db, f"retrace.restore('TABLE fixes') WHERE {spoilt}")
     assert {(row.speed_source, row.position_source) for row in rows} == {(reason, "observed")}
     assert {str(row.rejected_speed_kmh) for row in rows} == {str(float(marker))}
     assert_speeds(rows, 50, rel=0.35)
@@ -353,17 +353,17 @@ def test_frozen_receiver(db, grid, every):
 
 @pytest.mark.parametrize("other", ["frozen", "driving"])
 def test_two_receivers_under_one_id_are_never_joined(db, other):
-    streets = Streets.grid(20, 4)
+    streets = Streets.grid(28, 4)
     streets.load(db)
-    west = [(100, 0), *[(800, 0), (800, 800), (0, 800), (0, 0)] * 6]
+    west = [(100, 0), *[(1600, 0), (1600, 800), (0, 800), (0, 0)] * 5]
     traces = []
     for seed in SEEDS:
         ours = drive(west, every=60, seed=seed)
         theirs = drive(
-            [(x + 3000, y) for x, y in west], every=60, start=START + timedelta(seconds=28), seed=seed + 100
+            [(x + 4000, y) for x, y in west], every=60, start=START + timedelta(seconds=28), seed=seed + 100
         )
         if other == "frozen":
-            theirs.x[:], theirs.y[:], theirs.speed_kmh[:] = 3100, 0, 0
+            theirs.x[:], theirs.y[:], theirs.speed_kmh[:] = 4100, 0, 0
         # Each loses a few reports, which lets a hop from one to the other look possible.
         traces.append(ours[np.arange(len(ours)) % 9 != 5] + theirs[np.arange(len(theirs)) % 13 != 8])
         verdicts = traces[-1].call(db, "detect_anomalies")
@@ -376,7 +376,7 @@ def test_two_receivers_under_one_id_are_never_joined(db, other):
         assert len(set(kept)) == len(dict(kept))
         assert other == "driving" or not any(dict(kept).values())
     assert learn(db, traces)["spike"] >= 0.85 * 8 / 9 * len(ours)
-    assert not [ends for ends in links(streets, cube(db)) if 800 < ends[1][0] < 3000]
+    assert not [ends for ends in links(streets, cube(db)) if 1600 < ends[1][0] < 4000]
     assert_speeds(cube(db), rel=0.25)
 
 

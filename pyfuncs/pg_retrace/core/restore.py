@@ -118,7 +118,7 @@ def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
     repeated = place[original]
 
     def copied(column: Array, empty: float) -> Array:
-        return np.append(column, np.array(empty, column.dtype))[repeated]
+        return np.asarray(np.append(column, np.array(empty, column.dtype))[repeated])
 
     def as_original(verdict: Array, reported: Array, restored: Array) -> Array:
         return np.where(verdict[original] == Verdict.OBSERVED, reported[original], copied(restored, np.nan))

@@ -81,7 +81,7 @@ class Call:
     def restore(self, names: list[str | None], packed: Packed) -> Iterator[Row]:
         fixes, reported = self.reader.read(packed)
         restored = restore.restore(fixes, self.knowledge, self.every_s, self.imputer)
-        self.shifted += np.count_nonzero(restored.shifted)
+        self.shifted += int(np.count_nonzero(restored.shifted))
         vehicle = fixes.vehicle[restored.row]
         trip = _number_trips(restored.trip, vehicle)
         for start in range(0, len(trip), OUTPUT_ROWS):

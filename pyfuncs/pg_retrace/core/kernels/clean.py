@@ -165,7 +165,8 @@ class Cleaner:
         k: Index = 0
         while k < self.count:
             first = last = self.sound[k]
-            after, varied = k + 1, False
+            after = k + 1
+            varied: cython.bint = False
             claimed: float = 0
             while after < self.count and self.metres(first, self.sound[after]) == 0:
                 i = self.sound[after]
@@ -174,8 +175,8 @@ class Cleaner:
                     varied = varied or self.kmh[i] != self.kmh[last]
                 last = i
                 after += 1
-            claims_motion = after - k > 2 and claimed > 200
-            stale = claims_motion and (varied or (after == self.count and claimed > 5000))
+            claims_motion: cython.bint = after - k > 2 and claimed > 200
+            stale: cython.bint = claims_motion and (varied or (after == self.count and claimed > 5000))
             if after - k > 1 and after < self.count:
                 following = self.sound[after]
                 jump = self.metres(last, following)
@@ -418,7 +419,7 @@ class Cleaner:
             if seconds < 5:  # too short for the movement to stand out from the noise
                 continue
             anchor = k
-            usable = (
+            usable: cython.bint = (
                 self.speed[a] == OBSERVED and self.speed[b] == OBSERVED and min(self.kmh[a], self.kmh[b]) > 0
             )
             if usable and seconds <= 120 and metres > 5 * seconds + 10:
@@ -434,13 +435,14 @@ class Cleaner:
 
     @cython.cfunc
     def never_stood(self, k: Index) -> cython.bint:
-        """Whether the steps beside sound[k] are too long for braking and pulling away at 3 m/s²."""
-        excess: float = 0
+        """Whether both steps beside sound[k] are too long for braking or pulling away at 3 m/s²."""
         for m in range(k, k + 2):
-            if not self.is_silence(m):
-                a, b = self.sound[m - 1], self.sound[m]
-                excess += self.metres(a, b) - 1.5 * (self.t[b] - self.t[a]) ** 2 - 12
-        return excess > 0
+            if self.is_silence(m):
+                return False
+            a, b = self.sound[m - 1], self.sound[m]
+            if self.metres(a, b) < 1.5 * (self.t[b] - self.t[a]) ** 2 + 12:
+                return False
+        return True
 
     @cython.cfunc
     def find_wild_speeds(self, first: Index, end: Index) -> cython.int:

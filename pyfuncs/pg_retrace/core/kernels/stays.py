@@ -77,7 +77,9 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
             count += 1
             k, newest, older = last + 1, -1, -1
             continue
-        is_end = k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
+        is_end: cython.bint = (
+            k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
+        )
         spacing = KEY_SPACING_M
         if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
             spacing = 10
