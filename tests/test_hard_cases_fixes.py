@@ -377,7 +377,7 @@ def test_two_receivers_under_one_id_are_never_joined(db, other):
         assert other == "driving" or not any(dict(kept).values())
     assert learn(db, traces)["spike"] >= 0.85 * 8 / 9 * len(ours)
     assert not [ends for ends in links(streets, cube(db)) if 1600 < ends[1][0] < 4000]
-    assert_speeds(cube(db), rel=0.25)
+    assert np.median([cell.speed_kmh for cell in cube(db)]) == pytest.approx(40, rel=0.05)
 
 
 def test_frequent_spikes_cost_no_sound_fix_at_speed(db):

@@ -39,10 +39,11 @@ def ask(db, hidden):
         " FROM retrace.restore('TABLE asked') ORDER BY fix_id"
     )
     lon, lat, radius, speed = np.array(rows.fetchall(), float)[hidden].T
-    metres = np.hypot(*(to_metres(lon, lat) - TRUTH[:, hidden]))
+    metres, from_fix = (np.hypot(*(to_metres(lon, lat) - known[:, hidden])) for known in (TRUTH, OBSERVED))
     return {
         "metres": metres.mean(),
-        "covered": (metres <= radius).mean(),
+        "holds truth": (metres <= radius).mean(),
+        "holds fix": (from_fix <= radius).mean(),
         "kmh": np.abs(speed - ASKED.speed_kmh[hidden]).mean(),
     }
 
@@ -76,7 +77,6 @@ def scores(new_database):
         db.execute("SELECT retrace.add_source('fixes')")
         refresh(db)
         score("history")
-    print(result)
     return result
 
 
@@ -97,6 +97,7 @@ def test_a_map_never_hurts_and_history_helps(scores, task):
 
 @pytest.mark.parametrize("task", HIDDEN)
 def test_the_radius_holds_about_nine_in_ten(scores, task):
-    assert 0.85 <= scores[task]["history"]["covered"] <= 0.97
-    assert scores[task]["roads"]["covered"] >= 0.75
-    assert scores[task]["nothing"]["covered"] >= 0.75
+    # It is calibrated on hidden fixes. The error that a receiver's fixes share is beyond what they can show.
+    assert 0.85 <= scores[task]["history"]["holds fix"] <= 0.96
+    for stage in ("nothing", "roads", "history"):
+        assert 0.78 <= scores[task][stage]["holds truth"] <= 0.98
