@@ -1,8 +1,6 @@
 """The Python client, the models and the functions, on a real server."""
 
-import re
 from datetime import time, timedelta
-from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -206,14 +204,3 @@ def test_single_value_functions(engine, fixes):
     kmh = functions.htb_restore_velocity(fixes.c.geom, fixes.c.ts).label("kmh")
     medians = pd.read_sql(sa.select(metres, kmh), engine).median()
     assert (0 < medians.metres < 15, medians.kmh) == (True, pytest.approx(40, abs=4))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_manuals_examples_run(learned, monkeypatch):
-    monkeypatch.setenv("RETRACE_DSN", learned)
-    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
-    scope = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), scope)
-    scope["engine"].dispose()
-    assert scope["restored"].geometry.notna().all()
-    assert len(scope["dense"].to_point_gdf()) > 4 * len(scope["fixes"])

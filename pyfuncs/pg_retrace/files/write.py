@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ import pyarrow.parquet
 
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names, numbers, points, scalars
+from pg_retrace.files.draft import replacing
 
 CSV = [".csv", ".csv.gz", ".tsv"]
 PARQUET = [".parquet", ".geoparquet"]
@@ -68,7 +68,7 @@ def write_csv(table: pa.Table, path: Path, header: bool = True) -> None:
     column_names = _as_text_in_spreadsheets(pa.array(table.column_names)).to_pylist()
     separator = "\t" if _extension(path) == ".tsv" else ","
     compression = "gzip" if _extension(path) == ".csv.gz" else None
-    with _replacing(path) as draft, pa.output_stream(draft.open("wb"), compression=compression) as stream:
+    with replacing(path) as draft, pa.output_stream(draft.open("wb"), compression=compression) as stream:
         for start in range(0, max(len(table), 1), ROWS_AT_ONCE):
             rows = scalars.only(table.slice(start, ROWS_AT_ONCE))
             options = pyarrow.csv.WriteOptions(include_header=header and start == 0, delimiter=separator)
@@ -101,7 +101,7 @@ def _write_geoparquet(table: pa.Table, path: Path, geometry_type: str, crs: str)
         column["crs"] = pyproj.CRS(crs).to_json_dict()
     geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
     repetitive = [name for name in table.column_names if numbers.is_text(table[name])]
-    with _replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as draft, draft.open("wb") as file:
         table = table.replace_schema_metadata({"geo": json.dumps(geo)})
         pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=repetitive)
 
@@ -149,7 +149,7 @@ def _write_with_gdal(table: pa.Table, path: Path, geometry_type: str, crs: str, 
 def _through_gdal(path: Path, layer: str) -> Iterator[Path]:
     import pyogrio
 
-    with _replacing(path) as draft, warnings.catch_warnings(action="ignore"):
+    with replacing(path) as draft, warnings.catch_warnings(action="ignore"):
         try:
             yield draft
             # GDAL does not report a disk that fills up under its text formats, so read it back.
@@ -160,15 +160,3 @@ def _through_gdal(path: Path, layer: str) -> Iterator[Path]:
 
 def _extension(path: Path) -> str:
     return ".csv.gz" if path.name.lower().endswith(".csv.gz") else path.suffix.lower()
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path` that takes its place on success, and is gone in any case."""
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".pg-retrace-", dir=target.parent) as folder:
-        draft = Path(folder, "draft" + _extension(path))
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)

@@ -7,6 +7,7 @@ from psycopg.rows import dict_row
 from pg_retrace.client.transfer import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import write
+from pg_retrace.files.draft import replacing
 from pg_retrace.report import html, network, trips
 from pg_retrace.report.network import Box
 
@@ -38,7 +39,7 @@ def write_report(
             "there is nothing to report", "Import roads and fixes, then run `pg-retrace refresh`."
         )
     page = html.render(title or f"Fleet report: {connection.info.dbname}", data)
-    with write._replacing(path) as draft:
+    with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
