@@ -23,7 +23,7 @@ def main() -> None:
         verb.add_argument("csv", type=Path)
     accuracy.add_argument("--only", nargs="+", choices=[*peers.MOTION, *peers.MATCHERS])
     rates.add_argument("--peer", choices=peers.MATCHERS, required=True)
-    rates.add_argument("--sigma-m", type=float, nargs="+", default=[10, 20])
+    rates.add_argument("--sigma-m", type=float, nargs="+", default=peers.SIGMAS_M)
     args = parser.parse_args()
 
     if args.verb == "pose":

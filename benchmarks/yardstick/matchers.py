@@ -9,7 +9,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,10 @@ class Matcher:
         raise NotImplementedError
 
     def legs(self, reply: Any) -> Iterator[Leg]:
+        raise NotImplementedError
+
+    def paths(self, reply: Any) -> Iterator[np.ndarray]:
+        """The matched route, in as many pieces as the matcher gives."""
         raise NotImplementedError
 
     def __call__(self, t: np.ndarray, xy: np.ndarray, sigma_m: float, guard: float) -> np.ndarray:
@@ -88,11 +92,14 @@ class Osrm(Matcher):
         for index, point in enumerate(reply["tracepoints"]):
             if point is not None:
                 fixes.setdefault(int(point["matchings_index"]), []).append(index)
-        for number, matching in enumerate(reply["matchings"]):
-            path = self.plane.to_metres([list(p) for p in matching["geometry"]["coordinates"]])
+        for number, (matching, path) in enumerate(zip(reply["matchings"], self.paths(reply), strict=True)):
             metres = along(path)
             marks = np.cumsum([0] + [leg["distance"] for leg in matching["legs"]])
             yield from cut(path, metres, marks * metres[-1] / max(marks[-1], 1e-9), fixes[number])
+
+    def paths(self, reply: Any) -> Iterator[np.ndarray]:
+        for matching in reply["matchings"]:
+            yield self.plane.to_metres([list(p) for p in matching["geometry"]["coordinates"]])
 
 
 def cut(path: np.ndarray, metres: np.ndarray, marks: np.ndarray, fixes: list[int]) -> Iterator[Leg]:
@@ -112,6 +119,7 @@ class Valhalla(Matcher):
         config = valhalla.get_config(tile_extract="", tile_dir=tiles, verbose=False)
         config["meili"]["default"]["breakage_distance"] = 10_000
         config["meili"]["default"]["max_route_time_factor"] = 10
+        config["service_limits"]["trace"] |= {"max_shape": 100_000, "max_distance": 2_000_000}
         path = cache / "valhalla.json"
         path.write_text(json.dumps(config))
         if fresh:
@@ -160,6 +168,11 @@ class Valhalla(Matcher):
                     )
         yield from cut(path, metres, np.array(marks), fixes)
 
+    def paths(self, reply: Any) -> Iterator[np.ndarray]:
+        path = self.plane.to_metres(decode_polyline(reply["shape"], order="lnglat"))
+        for edge in reply["edges"]:
+            yield path[edge["begin_shape_index"] : edge["end_shape_index"] + 1]
+
 
 def locate(path: np.ndarray, point: np.ndarray) -> float:
     """Metres along `path` of its point nearest to `point`."""
@@ -204,7 +217,9 @@ class Fmm(Matcher):
 
     def __init__(self, roads: Path, plane: Plane, cache: Path) -> None:
         self.network = fastmm.Network()
+        self.edges: list[np.ndarray] = []
         for number, (source, target, path, speed) in enumerate(directed_edges(roads, plane)):
+            self.edges.append(path)
             self.network.add_edge(
                 number, source=source, target=target, geom=[*map(tuple, path.tolist())], speed=speed
             )
@@ -216,7 +231,7 @@ class Fmm(Matcher):
             cache_dir=cache / "fmm",
         )
 
-    def match(self, t: np.ndarray, xy: np.ndarray, sigma_m: float) -> Any:
+    def match(self, t: np.ndarray, xy: np.ndarray, sigma_m: float, reverse_m: float = 20) -> Any:
         trip = fastmm.Trajectory.from_xyt_tuples([tuple(p) for p in np.column_stack([xy, t - t[0]]).tolist()])
         return self.timed(
             self.engine.match,
@@ -224,7 +239,7 @@ class Fmm(Matcher):
             max_candidates=8,
             candidate_search_radius=5 * sigma_m,
             gps_error=sigma_m,
-            reverse_tolerance=20,
+            reverse_tolerance=reverse_m,
             reference_speed=10,
         )
 
@@ -235,6 +250,16 @@ class Fmm(Matcher):
                 if len(points) > 1:
                     first, last = segment.p0.trajectory_index, segment.p1.trajectory_index
                     yield first, last, points[:, :2], points[:, 2] - points[0, 2]
+
+    def paths(self, reply: Any) -> Iterator[np.ndarray]:
+        """Each edge from where it is entered to where it is left: the jitter between is not driving."""
+        for part in reply.subtrajectories:
+            passed = [edge for segment in part.segments for edge in segment.edges]
+            for number, visit in groupby(passed, lambda edge: edge.edge_id):
+                points = np.array([(p.x, p.y) for edge in visit for p in edge.points])
+                path = self.edges[number]
+                marks = np.array([locate(path, point) for point in points[[0, -1]]])
+                yield from (leg[2] for leg in cut(path, along(path), marks, [0, 1]))
 
 
 MATCHERS = {"osrm": Osrm, "valhalla": Valhalla, "fmm": Fmm}

@@ -21,7 +21,9 @@ MOTION: dict[str, list[Peer]] = {
 }
 MATCHERS = ["osrm", "valhalla", "fmm"]
 MATCHER_SETTINGS = [(10, 2), (20, 2), (10, 10)]  # sigma_m and guard
+SIGMAS_M = sorted({sigma_m for sigma_m, _ in MATCHER_SETTINGS})
 RECORDED = Path(__file__).with_name("peers.jsonl")
+RECORDED_RATES = Path(__file__).with_name("rates.jsonl")
 
 
 def recorded() -> pd.DataFrame:
