@@ -43,6 +43,9 @@ SHAPES = """
     SELECT lag(geom) OVER track AS before_geom, lag(ts) OVER track AS before_ts,
            lead(geom) OVER track AS after_geom, lead(ts) OVER track AS after_ts, ts, geom
     FROM question WHERE geom IS NOT NULL WINDOW track AS (PARTITION BY vehicle_id ORDER BY ts)"""
+AGGREGATE = """
+    SELECT cardinality(retrace.restore_agg(retrace.fix(ts, geom, speed_kmh, heading_deg)))
+    FROM question GROUP BY vehicle_id"""
 UPDATE = "UPDATE known SET speed_kmh = retrace.htb_restore_velocity(geom, ts)"
 UPDATE_BY_HAND = """
     UPDATE known SET speed_kmh = (
@@ -80,6 +83,7 @@ INTERFACES = {
         "`restore`, `method => 'tgain'`": over_query(", method => 'tgain'"),
         "floor: arrays through PL/Python": over_arrays("nothing"),
         **{f"`{name}`, arrays": over_arrays(f"retrace.{name}") for name in ARRAY_FORMS},
+        "`restore_agg`": AGGREGATE,
     },
     0.0025: {
         "floor: one value through PL/Python": over_rows("nothing(geom, ts)"),

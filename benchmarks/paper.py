@@ -103,6 +103,7 @@ def draw(true_curve: pd.Series, curves: dict[str, pd.Series]) -> None:
         errors.plot(curves[label] - true_curve, color=color, linewidth=0.9, label=label)
     errors.set(xlabel="hour", ylabel="error, km/h")
     for axes in (speeds, errors):
+        axes.margins(y=0.25)
         axes.legend(ncols=2, frameon=False, loc="upper right")
     figure.savefig(PICTURE, metadata={"Date": None, "Creator": None})
 
