@@ -53,6 +53,12 @@ UPDATE_BY_HAND = """
         WHERE road_id = (SELECT road_id FROM retrace.roads ORDER BY roads.geom <-> known.geom LIMIT 1)
           AND day = date_part('isodow', ts AT TIME ZONE 'Europe/Berlin')::int
           AND hour_bin = date_part('hour', ts AT TIME ZONE 'Europe/Berlin')::int)"""
+ACROSS_TOWN = "retrace.corridor(ST_Point(10.009, 52.005, 4326), ST_Point(10.03, 52.005, 4326))"
+ANALYSES = {
+    "corridor()": f"unnest({ACROSS_TOWN})",
+    "corridor_times()": f"retrace.corridor_times({ACROSS_TOWN})",
+    "evaluate()": "retrace.evaluate()",
+}
 
 
 def over_query(arguments: str = "") -> str:
@@ -190,17 +196,18 @@ def interfaces(bench: Bench, connection: Connection, fleets: dict[str, pd.DataFr
 
 
 def views(connection: Connection) -> str:
-    """Every public view that has rows in the town, read whole."""
+    """Every public view that has rows in the town, read whole, and the functions that read history."""
     public = """SELECT oid::regclass::text FROM pg_class
                 WHERE relnamespace = 'retrace'::regnamespace AND relkind IN ('v', 'm') AND relname !~ '^_'
                 ORDER BY 1"""
+    relations = {view.removeprefix("retrace."): view for (view,) in connection.execute(public)} | ANALYSES
     rows = []
-    for (view,) in connection.execute(public).fetchall():
-        [(size,)] = connection.execute(f"SELECT count(*) FROM {view}")
+    for label, relation in relations.items():
+        [(size,)] = connection.execute(f"SELECT count(*) FROM {relation}")
         if size:
-            seconds = timed(connection, f"SELECT count(whole.*) FROM {view} AS whole")
-            rows.append([f"`{view.removeprefix('retrace.')}`", f"{size:,}", f"{seconds.cpu * 1e3:,.1f}"])
-    return table(["view", "rows", "ms"], rows)
+            seconds = timed(connection, f"SELECT count(whole) FROM {relation} AS whole")
+            rows.append([f"`{label}`", f"{size:,}", f"{seconds.cpu * 1e3:,.1f}"])
+    return table(["view or function", "rows", "ms"], rows)
 
 
 def measure(bench: Bench) -> Tables:
