@@ -3,7 +3,7 @@
 import numpy as np
 import psycopg
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from builders import Streets, drive, select, to_metres
@@ -113,6 +113,8 @@ def test_a_row_out_for_each_row_in_and_no_value_is_lost(town, trace, every):
 
 @QUICK
 @given(trace=dirty_traces([lose, lose_speed, fall_silent]))
+@example(trace=drive(LAPS, kmh=21, seed=467)[:80])  # only the noisiest steps look fast
+@example(trace=drive([(0, 0), (583.4, 0), (583.4, 195)], kmh=70, every=10))  # ends just past a corner
 def test_sound_values_are_never_replaced(town, trace):
     rows = restore(town, trace)
     assert {(row.rejected_geom, row.rejected_speed_kmh) for row in rows} == {(None, None)}
@@ -137,7 +139,9 @@ def test_no_impossible_speed(town, trace, every):
     trip, t, x, y = (
         np.array([(row.trip_id, row.ts.timestamp(), row.x, row.y) for row in rows]).reshape(-1, 4).T
     )
-    too_far = np.hypot(np.diff(x), np.diff(y)) > 100 * np.diff(t) + 51  # 360 km/h, and room for noise
+    observed = np.array([row.position_source == "observed" for row in rows], bool)
+    slack = np.where(observed[1:] & observed[:-1], 51, 200)  # for noise, and for the error of an estimate
+    too_far = np.hypot(np.diff(x), np.diff(y)) > 100 * np.diff(t) + slack
     assert not (too_far & (np.diff(trip) == 0)).any()
 
 

@@ -275,6 +275,8 @@ class Cleaner:
         leeway: float = share * after  # seconds
         by_acceleration = 30 + 1.5 * before * after + leeway * min(unrest, 10.0)
         late /= max(NOISE_M, min(by_acceleration, 70 + 70 * leeway)) ** 2
+        if max(before, after) > max(35.0, 2 * min(before, after)):  # a long gap may hide any turn
+            return sqrt(late)
         # A wait only moves a fix along the line, whereas a turn shows in the steps around it.
         share = min(max(ahead / (chord + 1e-9), 0.0), 1.0)
         aside: float = squared - 2 * share * ahead + share * share * chord
@@ -349,7 +351,10 @@ class Cleaner:
             else:
                 outer, inner = self.swerve(end, second, third, 10), self.swerve(second, third, fourth, 10)
             if fabs(self.t[fourth] - self.t[end]) <= 90 and outer > 0.7 and inner < outer / 4:
-                self.position[end] = SPIKE
+                ratio = (self.t[end] - self.t[second]) / (self.t[second] - self.t[third])
+                expected = ratio * self.metres(second, third)  # a corner bends a step, but keeps its length
+                if fabs(self.metres(end, second) - expected) > 0.3 * expected:
+                    self.position[end] = SPIKE
         return 0
 
     @cython.cfunc
@@ -416,18 +421,18 @@ class Cleaner:
         for k in range(1, self.count):
             a, b = self.sound[anchor], self.sound[k]
             seconds, metres = self.t[b] - self.t[a], self.metres(a, b)
-            if seconds < 5:  # too short for the movement to stand out from the noise
+            if seconds < 5 or (seconds < 20 and metres < 100):  # the noise would outweigh the movement
                 continue
             anchor = k
-            usable: cython.bint = (
-                self.speed[a] == OBSERVED and self.speed[b] == OBSERVED and min(self.kmh[a], self.kmh[b]) > 0
-            )
-            if usable and seconds <= 120 and metres > 5 * seconds + 10:
+            if self.speed[a] != OBSERVED or self.speed[b] != OBSERVED:
+                continue
+            is_steady: cython.bint = min(self.kmh[a], self.kmh[b]) > 0.7 * max(self.kmh[a], self.kmh[b])
+            if is_steady and seconds <= 120 and metres > 5 * seconds + 10:
                 ratio = (self.kmh[a] + self.kmh[b]) / 7.2 * seconds / metres
                 steps += 1
                 low += ratio < 0.8
                 high += ratio > 1.5
-        if steps >= 10 and (low > 0.7 * steps or high > 0.8 * steps):
+        if steps >= 10 and max(low, high) > 0.7 * steps + 0.5 * sqrt(steps):
             for i in range(first, end):
                 if self.speed[i] == OBSERVED:
                     self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else WRONG_UNIT
