@@ -429,10 +429,10 @@ class Cleaner:
             is_steady: cython.bint = min(self.kmh[a], self.kmh[b]) > 0.7 * max(self.kmh[a], self.kmh[b])
             if is_steady and seconds <= 120 and metres > 5 * seconds + 10:
                 ratio = (self.kmh[a] + self.kmh[b]) / 7.2 * seconds / metres
-                steps += 1
+                steps += not 0.8 <= ratio < 0.92  # those in between may be mph round a corner
                 low += ratio < 0.8
                 high += ratio > 1.5
-        if steps >= 10 and max(low, high) > 0.7 * steps + 0.5 * sqrt(steps):
+        if steps >= 8 and max(low, high) > 0.7 * steps + 0.5 * sqrt(steps):
             for i in range(first, end):
                 if self.speed[i] == OBSERVED:
                     self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else WRONG_UNIT
