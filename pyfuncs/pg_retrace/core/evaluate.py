@@ -61,9 +61,10 @@ def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
         for method, (x, y, speed, radius) in answers.items():
             error = np.hypot(x - truth.x, y - truth.y)[hidden]
             speed_error = np.abs(speed - truth.speed)[hidden & ~np.isnan(speed + truth.speed)]
+            median, p90 = np.quantile(error, [0.5, 0.9]).tolist()
             scores.append(
                 Score(
-                    task, method, len(error), float(error.mean()), *np.quantile(error, [0.5, 0.9]).tolist(),
+                    task, method, len(error), float(error.mean()), median, p90,
                     None if radius is None else float((error <= radius[hidden]).mean()),
                     3.6 * float(speed_error.mean()) if len(speed_error) else None,
                 )

@@ -1,26 +1,26 @@
 """Fits the habits and the networks to a sample of stored trips."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from pg_retrace.core import exercises, habits, lessons, model, track
 from pg_retrace.core.clock import Clock
+from pg_retrace.core.cube import Cells
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.htb import Scene
 from pg_retrace.core.lessons import Lesson
 from pg_retrace.core.match import match_plainly
 from pg_retrace.core.prepare import Prepared, prepare
 from pg_retrace.core.tables import run_starts
-from pg_retrace.core.traffic import Streets
+from pg_retrace.core.traffic import Habits, Streets
 
 MAX_FIXES = 2_000_000
 BATCH_FIXES = 40_000
 FOLDS = 4
 MAX_EXERCISE_ROWS = 700_000
-ROWS_PER_STEP = (
-    3.0  # for each step of the history; without roads exercises are cheap, and there are four times as many
-)
+ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
 TEST_SHARE = 0.15
 
 
@@ -29,7 +29,7 @@ def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
     return model.dumps(learn(tracks, graph, clock)[0])
 
 
-def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model.Model, habits.Cells]:
+def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model.Model, Cells]:
     """The model, and the cube's cells as far as these trips fill them.
 
     The networks must meet the habits as they will in use: learned from other trips, at other times. So the
@@ -41,9 +41,10 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
         for fold in _split(sorted(tracks, key=track.order), fixes / FOLDS)
     ]
     seen = [_observe(fold, graph, clock) for fold in folds] if graph else []
-    streets: list[Streets | None] = [None] * len(folds)
-    for number in range(len(seen)):
-        streets[number] = Streets.learn(graph, *_merge(seen[:number] + seen[number + 1 :]), clock.bins)
+    streets = [
+        Streets.learn(graph, *_merge(seen[:fold] + seen[fold + 1 :]), clock.bins) if graph else None
+        for fold in range(len(folds))
+    ]
     rng = np.random.default_rng(0)
     batches = [
         (batch, known, exercises.moving_steps(batch.tracks), rng.random(len(batch.on_map)) < TEST_SHARE)
@@ -70,14 +71,14 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
 def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:
     sizes = np.array([track.size(one) for one in tracks])
     starts = run_starts((sizes.cumsum() - sizes / 2) // max(fixes, 1))
-    return [tracks[a:b] for a, b in zip(starts[:-1], starts[1:], strict=True)]
+    return [tracks[a:b] for a, b in pairwise(starts)]
 
 
-def _observe(batches: list[Prepared], graph: Graph, clock: Clock) -> tuple[habits.Habits, habits.Cells]:
+def _observe(batches: list[Prepared], graph: Graph, clock: Clock) -> tuple[Habits, Cells]:
     return _merge(
         [habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches]
     )
 
 
-def _merge(seen: list[tuple[habits.Habits, habits.Cells]]) -> tuple[habits.Habits, habits.Cells]:
+def _merge(seen: list[tuple[Habits, Cells]]) -> tuple[Habits, Cells]:
     return habits.merge([part for part, _ in seen]), habits.merge_cells([part for _, part in seen])

@@ -79,10 +79,9 @@ def build(roads: Roads) -> Graph:
     travelled = step.cumsum()
     offset = travelled - travelled[first_vertex[vertex_road]]
     length = offset[first_vertex[1:] - 1]
+    limit_kmh = roads.limit_kmh.clip(3, 200)
     by_class = np.array(list(CLASS_KMH.values()), float)[roads.kind]
-    speed = np.where(
-        roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * roads.limit_kmh), roads.limit_kmh), by_class
-    )
+    speed = np.where(roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * limit_kmh), limit_kmh), by_class)
     first_turn, turn_from, turn_to = _turns(roads)
     twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
     entering, leaving = _end_directions(first_vertex, x, y, travelled, length)

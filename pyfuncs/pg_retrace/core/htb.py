@@ -1,4 +1,4 @@
-"""Hierarchical trace-back: the route, then the progress along it, then the fusion with the Kalman smoother."""
+"""Hierarchical trace-back: the route, the progress along it, and the fusion with the Kalman smoother."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from pg_retrace.core.traffic import Streets
 
 # A network is heeded as far as it proved itself on gaps of a like length, in logs of a like rate.
 GAP_EDGES_S = np.array([8.0, 25, 80, 200, 400])
-STEP_EDGES_S = np.array([25.0])
-CASES = (len(GAP_EDGES_S) + 1) * (len(STEP_EDGES_S) + 1)
+SPARSE_STEP_S = 25.0
+CASES = 2 * (len(GAP_EDGES_S) + 1)
 
 AHEAD, LEFT, PULL, SPEED, RADIUS = range(5)  # the fusion network's outputs
 POSITION_NOISE = 1.5  # m²; most of a receiver's error drifts slowly, and so is shared by neighbouring fixes
@@ -34,7 +34,8 @@ class Corrections(NamedTuple):
     radius: Array  # for each case, without and with a route: the factor that makes it hold nine in ten
 
 
-UNTRAINED = Corrections([], [], *np.zeros((4, CASES)), np.ones((2, CASES)))
+_UNHEEDED = np.zeros(CASES)
+UNTRAINED = Corrections([], [], _UNHEEDED, _UNHEEDED, _UNHEEDED, _UNHEEDED, np.ones((2, CASES)))
 
 
 class Scene:
@@ -69,7 +70,7 @@ class Scene:
         a, b = self.gaps.before[rows], self.gaps.after[rows]
         a, b = np.where(a < 0, rows, a), np.where(b < 0, rows, b)
         seconds = t[b] - t[a]
-        is_sparse = seconds > STEP_EDGES_S[0] * (b - a)
+        is_sparse = seconds > SPARSE_STEP_S * (b - a)
         return np.asarray(GAP_EDGES_S.searchsorted(seconds) * 2 + is_sparse)
 
     def timing_evidence(self, rows: Array) -> tuple[Array, Array, Array]:
@@ -92,7 +93,7 @@ class Scene:
     def fusion_evidence(self, spots: Spots | None, rows: Array) -> tuple[Array, Guess]:
         fusion = Fusion(self.tracks, self.gaps, self.smoothed)
         if self.found is not None:
-            fusion.use_route(spots, self.found.course, self.pace)
+            fusion.use_route(spots, self.found, self.pace)
         features, guess = fusion.describe(rows)
         return dense.squash(features), guess
 

@@ -19,7 +19,6 @@ from pg_retrace.core.htb import (
     Scene,
 )
 from pg_retrace.core.kernels import kalman
-from pg_retrace.core.kernels.fusion import Guess
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
 HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower

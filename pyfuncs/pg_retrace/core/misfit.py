@@ -19,18 +19,18 @@ def is_offset(graph: Graph, finder: Finder, keys: Keys, trip: Array, distance: A
         return np.zeros(trips, bool)
     near_roads = np.bincount(trip, distance >= 0, trips)
     # Always beside roads and seldom on one: a route that really leaves the map has no roads around it.
-    offset = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 20, trips) < 0.2 * near_roads)
+    offset = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
     # In a dense grid a shifted trip is often near some street, so China's known shift is tried outright.
     count = np.bincount(trip, minlength=trips)
     misfit = np.bincount(trip, np.fmin(distance, FAR_M), trips)
-    doubtful = ((count >= MIN_KEYS) & (misfit > 15 * count))[trip]
+    doubtful = ((count >= MIN_KEYS // 2) & (misfit > 15 * count))[trip]
     if doubtful.any():
         x, y = keys.x[doubtful], keys.y[doubtful]
         lon, lat = sphere.unproject(x, y, sphere.planes(graph.origin[None]), np.zeros(len(x), np.int32))
         if CHINA[0] < lon[0] < CHINA[1] and CHINA[2] < lat[0] < CHINA[3]:
             east, north = gcj02_shift(lon, lat)
             unshifted = np.bincount(trip[doubtful], finder.distances(x - east, y - north, FAR_M), trips)
-            offset |= (unshifted > 0) & (unshifted < misfit / 2)
+            offset |= (unshifted > 0) & (unshifted < np.minimum(misfit / 2, 12 * count))
     return np.asarray(offset)
 
 

@@ -1,4 +1,4 @@
-"""What history says about the roads, apart from their speeds by the hour: turns taken and the pace profile."""
+"""What history says of the roads besides their speeds: the turns taken, and the pace profile."""
 
 from typing import NamedTuple
 
@@ -38,9 +38,8 @@ class Traffic(NamedTuple):
     sums: Array
 
 
-NO_HABITS = Habits(
-    *np.zeros((2, 0), np.int64), np.zeros((0, pace.SUMS), np.float32), *np.zeros((3, 0), np.int64)
-)
+_NONE = np.zeros(0, np.int64)
+NO_HABITS = Habits(_NONE, _NONE, np.zeros((0, pace.SUMS), np.float32), _NONE, _NONE, _NONE)
 NO_CELLS = Cells(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))
 
 

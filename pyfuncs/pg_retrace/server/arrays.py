@@ -1,4 +1,4 @@
-"""Columns of eight-byte numbers, on their way in from `array_send` and out to `retrace._float8s` and its kin."""
+"""Columns of eight-byte numbers: in from `array_send`, and out to `retrace._float8s` and its kin."""
 
 import numpy as np
 

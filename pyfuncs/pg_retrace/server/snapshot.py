@@ -34,8 +34,8 @@ def plan(query: str, *types: str) -> Any:
 @cache
 def postgis() -> str:
     """The schema of PostGIS, quoted."""
-    query = "SELECT extnamespace::regnamespace::text AS name FROM pg_catalog.pg_extension WHERE extname = 'postgis'"
-    return str(plpy.execute(query)[0]["name"])
+    query = "SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'postgis'"
+    return str(plpy.execute(query)[0]["extnamespace"])
 
 
 def graph() -> Graph | None:
@@ -81,9 +81,8 @@ def _knowledge(tokens: Tokens) -> Knowledge:
     columns = shared(f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time))
     streets = None
     if roads:
-        streets = Streets(
-            roads, Traffic(*map(columns.get, Traffic._fields)), Cube(*map(columns.get, Cube._fields))
-        )
+        habits, speeds = ([columns[name] for name in table._fields] for table in (Traffic, Cube))
+        streets = Streets(roads, Traffic(*habits), Cube(*speeds))
     return Knowledge(streets, model.unflatten(columns), time)
 
 

@@ -102,7 +102,7 @@ class Reader:
         return speed, self.count, self.level
 
     def speed_at(self, lon: float, lat: float, heading_deg: float, slot: Index) -> float:
-        """In m/s, on the nearest road, or 0 if there is none. Without a heading both directions are pooled."""
+        """In m/s on the nearest road, or else 0. Without a heading both directions are pooled."""
         x, y = self.plane.project(lon, lat)
         road, lowest = -1, 1e30
         for k in range(self.finder.find(x, y, 80, 1 if isnan(heading_deg) else 6)):

@@ -50,7 +50,8 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     first_nodes = np.empty(road.shape[0], np.int32)
     first_node: Ints = first_nodes
     n: Index = 0
-    start = 0.0
+    start: float = 0
+    ends_part: cython.bint
     for p in range(road.shape[0]):
         size = (length[road[p]] + 1e-9) / cells[p]
         cell: Index = min(cython.cast(Index, enter[p] / size), cells[p] - 1)
@@ -148,6 +149,7 @@ def place(
                 )
                 share = min(max((px * dx + py * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
                 squared = (px - share * dx) ** 2 + (py - share * dy) ** 2
+                squared += 0.5 * max(key_along[k] - node_along[u + 1], 0.0)  # settles a tie after a U-turn
                 if squared < nearest:
                     s, nearest = node_along[u] + share * (node_along[u + 1] - node_along[u]), squared
                 u += 1

@@ -49,6 +49,7 @@ class Fusion:
     sigma: Doubles
     has_route: cython.bint
     node: Ints
+    part: Ints
     along: Doubles
     route_x: Doubles
     route_y: Doubles
@@ -68,10 +69,11 @@ class Fusion:
         self.speed, self.odometer = gaps.speed, gaps.odometer
         self.smooth_x, self.smooth_y, self.vx, self.vy, self.sigma = smoothed
 
-    def use_route(self, spots: Any, course: Any, pace: Any) -> None:
+    def use_route(self, spots: Any, found: Any, pace: Any) -> None:
         self.has_route = True
         self.node, self.along, self.route_x, self.route_y = spots
-        self.node_along, self.node_x, self.node_y = course[:3]
+        self.node_along, self.node_x, self.node_y = found.course[:3]
+        self.part = found.part
         self.mean, self.free, self.passes, self.usual = pace.mean, pace.free, pace.passes, pace.speed
 
     @cython.cfunc
@@ -79,6 +81,10 @@ class Fusion:
     def turn(self, f: cython.p_float, x: float, y: float, scale: float) -> cython.int:
         f[0], f[1] = (x * self.east + y * self.north) * scale, (y * self.east - x * self.north) * scale
         return 0
+
+    @cython.cfunc
+    def chord(self, a: Index, b: Index) -> float:
+        return sqrt((self.smooth_x[b] - self.smooth_x[a]) ** 2 + (self.smooth_y[b] - self.smooth_y[a]) ** 2)
 
     @cython.cfunc
     def neighbours(self, f: cython.p_float, i: Index, side: Index, speed: float) -> cython.int:
@@ -150,6 +156,7 @@ class Fusion:
         features, guesses = np.zeros((n, FEATURES), np.float32), np.zeros((9, n))
         feature: FloatRows = features
         guess: cython.double[:, ::1] = guesses
+        speed: float
         for r in range(n):
             check()
             i: Index = rows[r]
@@ -160,7 +167,7 @@ class Fusion:
             speed, scale = sqrt(self.vx[i] ** 2 + self.vy[i] ** 2), 1 + 0.5 * sigma
             east = self.vx[i] + 0.01 * (self.smooth_x[b] - self.smooth_x[a])
             north = self.vy[i] + 0.01 * (self.smooth_y[b] - self.smooth_y[a]) + 1e-9
-            routed = self.has_route and self.node[i] >= 0
+            routed: cython.bint = self.has_route and self.node[i] >= 0
             trust = 0.0
             if routed:
                 # The route is worth more, the less the smoother knows.
@@ -182,6 +189,13 @@ class Fusion:
                         p, q = i - 1, i + 1
                     f[84] = (self.along[q] - self.along[p]) / (self.t[q] - self.t[p]) - speed
                     speed += trust * f[84]
+            if not hidden and a < b:
+                # The smoother's speed sags between fixes and in corners, which the way driven does not.
+                seconds = self.t[b] - self.t[a]
+                metres = self.chord(a, i) + self.chord(i, b)
+                if routed and self.part[a] == self.part[b] == self.part[i]:
+                    metres = self.along[b] - self.along[a]
+                speed += (metres / seconds - speed) * seconds**2 / (seconds**2 + 16)
             if not isnan(self.speed[i]):  # reported speeds close by beat any derived from positions
                 p, q = self.near[2, i], self.near[3, i]
                 apart = min(

@@ -1,13 +1,7 @@
 cimport cython
 
 from pg_retrace.core.kernels.columns cimport Doubles, Index, Ints
-
-cdef enum:
-    MAX_NEARBY = 16
-
-cdef struct Spot:
-    int road
-    double offset, distance, east, north  # east and north: the road's direction there
+from pg_retrace.core.kernels.records cimport MAX_NEARBY, Spot
 
 @cython.final
 cdef class Finder:

@@ -7,6 +7,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.math import fabs, floor, sqrt
 from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Index, Longs
+from cython.cimports.pg_retrace.core.kernels.records import MAX_NEARBY, Spot
 
 from pg_retrace.core.tables import Array
 
@@ -40,7 +41,7 @@ class Finder:
         self.first_in_bucket, self.bucket_vertex = graph.first_in_bucket, graph.bucket_vertex
 
     def find(self, x: float, y: float, radius: float, most: Index) -> Index:
-        """Fills `spots` with the closest points of the `most` nearest roads and of their twins. Counts them."""
+        """Fills `spots` from the `most` nearest roads and their twins, and counts them."""
         if not fabs(x) + fabs(y) < 1e9:
             return 0
         count: Index = 0

@@ -85,6 +85,7 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
         cython.address(totals[2, 0]),
     )
     a: Index = -1
+    step_before: float = 1e9
     for b in range(t.shape[0]):
         if part[b] < 0:
             continue
@@ -102,7 +103,9 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
         if a >= 0 and part[a] == part[b] and t[b] - t[a] <= 150 and not (parked[a] and parked[b]):
             dt, driven = t[b] - t[a], along[b] - along[a]
             # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
-            even = min(dt, EVEN_S)
+            # A lone long step in a dense log is a loss of signal, and says nothing of the kind.
+            even = dt if dt > 4 * step_before and driven > 3 * dt else min(dt, EVEN_S)
+            step_before = dt
             pad = max(BLUR_M - driven / 2, 0.0)
             spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
             if dt > even:
@@ -126,7 +129,7 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
 
 
 def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
-    """`typical` is each road's usual log speed, and `now` each piece's speed at its time; both from the cube."""
+    """From the cube: `typical`, each road's log speed, and `now`, each piece's speed at its time."""
     road: Ints = found.pieces.road
     along: Doubles = found.course.along
     piece: Ints = found.course.piece

@@ -145,7 +145,7 @@ class Timing:
         return speed
 
     def describe(self, rows: Ints) -> tuple[Array, Array, Array]:
-        """For routed rows: the features, the first estimate of their place along the course, and its scale."""
+        """For routed rows: the features, a first estimate of their place on the course, and its scale."""
         n: Index = rows.shape[0]
         features, estimates, scales = np.empty((n, FEATURES), np.float32), np.empty(n), np.empty(n)
         feature: FloatRows = features
@@ -184,9 +184,8 @@ class Timing:
                     4 * (seconds - free) / (seconds + free),
                 )
                 shared[20] = 4 * (metres - straight) / (metres + 20)
-                shared[21] = sqrt(
-                    (self.passes[last] - self.passes[first]) / (self.node_along[last] - self.node_along[first] + 1)
-                ) - 1.5  # fmt: skip
+                covered = self.node_along[last] - self.node_along[first] + 1
+                shared[21] = sqrt((self.passes[last] - self.passes[first]) / covered) - 1.5
                 shared[22] = sqrt(self.at_b.spread - self.at_a.spread + 1e-9) * 10 / (seconds + 5)
                 shared[23] = not isnan(self.speed[i])
                 shared[24] = (
@@ -292,7 +291,7 @@ class Timing:
         )
 
     def locate(self, rows: Ints, places: Doubles) -> Spots:
-        """Puts the routed rows at these places, in order, and as far off the lane as the fixes next to them."""
+        """Puts the routed rows at these places, in order, and as far aside as the fixes next to them."""
         spots = Spots(np.full(self.t.shape[0], -1, np.int32), *np.zeros((3, self.t.shape[0])))
         node: Ints = spots.node
         along: Doubles = spots.along

@@ -14,6 +14,7 @@ from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt
 from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Floats, Index, Ints
 from cython.cimports.pg_retrace.core.kernels.interrupt import check
 from cython.cimports.pg_retrace.core.kernels.nearby import Finder
+from cython.cimports.pg_retrace.core.kernels.records import Entry, Label, State
 
 from pg_retrace.core.tables import Array, Tracks
 
@@ -30,19 +31,6 @@ HASTE = cython.declare(cython.double, 1.2)  # overstating the way to go narrows 
 BREAK = cython.declare(cython.int, -1)
 ALONG = cython.declare(cython.int, -2)
 U_TURN = cython.declare(cython.int, -3)
-
-State = cython.struct(
-    road=cython.int,  # -1 off the roads
-    parent=cython.int,
-    via=cython.int,  # one of the above, or else where the roads in between are listed in `paths`
-    offset=cython.float,
-    cost=cython.double,
-)
-Label = cython.struct(  # the best way found to the start of a road
-    search=cython.int, parent=cython.int, source=cython.int, metres=cython.float, cost=cython.float,
-    target=cython.int,
-)  # fmt: skip
-Entry = cython.struct(priority=cython.float, cost=cython.float, road=cython.int)
 
 
 class Pieces(NamedTuple):
@@ -333,7 +321,7 @@ class Matcher:
             while end < n and trip[row[end]] == trip[row[first]]:
                 check()
                 i = row[end]
-                dense = end > first and t[i] - t[row[end - 1]] < 25
+                dense: cython.bint = end > first and t[i] - t[row[end - 1]] < 25
                 count = self.open_layer(x[end], y[end], NAN if speed[i] < 1.5 else heading[i], dense)
                 distance[end] = self.finder.spots[0].distance if count else NAN
                 if end == first:
@@ -350,7 +338,7 @@ class Matcher:
             for k in range(first, end):
                 state = self.states[piece[k]]
                 # A key that joins neither neighbour says nothing about the road that it lies beside.
-                alone = state.via == BREAK and end - first > 1
+                alone: cython.bint = state.via == BREAK and end - first > 1
                 if state.road < 0 or (alone and (k + 1 == end or self.states[piece[k + 1]].via == BREAK)):
                     piece[k] = -1
                 else:
