@@ -137,6 +137,6 @@ def correct(guess: Guess, out: Array, corrections: Corrections, case: Array, rou
     )
 
 
-def _blocks(rows: int, size: int = 8192) -> list[slice]:
+def _blocks(rows: int, size: int = 2048) -> list[slice]:
     """Features take far more room than rows, so they are made a block at a time."""
     return [slice(start, start + size) for start in range(0, rows, size)]

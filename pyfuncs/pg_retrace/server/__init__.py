@@ -18,6 +18,10 @@ from pg_retrace.errors import RetraceError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# Once glibc has freed a block this large it keeps twice as much for reuse. Otherwise it gives each batch's
+# arrays back to the system, and faulting them in again costs an eighth of a restore.
+bytes(16 << 20)
+
 _server = ctypes.CDLL(None)
 interrupt.watch(
     *(
