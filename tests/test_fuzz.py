@@ -7,7 +7,6 @@ import pytest
 import fuzz
 
 
-@pytest.mark.xfail(strict=True, reason="a tiny speed limit makes a turn cost infinite")
 @pytest.mark.filterwarnings("error")
 def test_hostile_input_is_handled_or_refused():
     tally = Counter()

@@ -28,7 +28,6 @@ from scenes import (
 )
 
 ROLLOVER_S = 1024 * 7 * 86400
-SLOW_SPEEDS = pytest.mark.xfail(strict=True, reason="speeds at known positions ignore the route")
 
 
 @pytest.fixture
@@ -212,7 +211,7 @@ def test_daylight_saving(db, client_zone):
         assert trace.errors(restored(db, trace)).max() < 30
 
 
-@pytest.mark.parametrize("every", [1, 5, pytest.param(30, marks=SLOW_SPEEDS)])
+@pytest.mark.parametrize("every", [1, 5, 30])
 @pytest.mark.parametrize("kmh_per_unit", [1.852, 3.6, 1.609], ids=["knots", "m/s", "mph"])
 def test_speeds_in_another_unit(db, grid, every, kmh_per_unit):
     ring = [(100, 0), *[(800, 0), (800, 800), (0, 800), (0, 0)] * 2, (100, 0)]
@@ -227,7 +226,7 @@ def test_speeds_in_another_unit(db, grid, every, kmh_per_unit):
     assert_speeds(cube(db))
 
 
-@pytest.mark.parametrize("throughout", [pytest.param(True, marks=SLOW_SPEEDS), False])
+@pytest.mark.parametrize("throughout", [True, False])
 @pytest.mark.parametrize(
     ("marker", "reason"), [("-1", "invalid"), ("255", "invalid"), ("NaN", "invalid"), ("0", "implausible")]
 )

@@ -35,15 +35,7 @@ def play(db, streets, traces, junctions, kmh=40):
     return matches
 
 
-@pytest.mark.parametrize(
-    "every",
-    [
-        pytest.param(
-            1, marks=pytest.mark.xfail(strict=True, reason="fixes after the turn are placed before it")
-        ),
-        5,
-    ],
-)
+@pytest.mark.parametrize("every", [1, 5])
 def test_u_turn_in_mid_street(db, every):
     streets = Streets.grid(2, 2, block=400)
     traces = drives([(400, 183.3), (400, 0), (550, 0), (400, 0), (200, 0)], every=every)
@@ -54,7 +46,6 @@ def test_u_turn_in_mid_street(db, every):
         assert (there.exited_at - START).total_seconds() == pytest.approx(30, abs=2.5)
 
 
-@pytest.mark.xfail(strict=True, reason="an outage teaches a wait at both of its ends")
 def test_tunnel_under_a_slow_street(db):
     streets = Streets()
     streets.way([(-1000, 0), (0, 0)], highway="primary")

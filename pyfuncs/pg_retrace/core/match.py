@@ -10,7 +10,7 @@ from pg_retrace.core.kernels.course import Course
 from pg_retrace.core.kernels.viterbi import Matcher, Pieces
 from pg_retrace.core.misfit import is_offset
 from pg_retrace.core.prepare import Prepared
-from pg_retrace.core.tables import Array, Tracks
+from pg_retrace.core.tables import Array, Tracks, take
 
 
 class Match(NamedTuple):
@@ -27,7 +27,8 @@ class Match(NamedTuple):
 def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
     """Matches the trips that are on the graph's plane."""
     keys, parked = stays.find(tracks, (on_map[tracks.trip] & ~np.isnan(tracks.x)).nonzero()[0])
-    pieces, key_piece, key_along, distance = matcher.match(tracks, keys)
+    pieces, used, key_piece, key_along, distance = matcher.match(tracks, keys)
+    keys = take(keys, used)
     key_trip = tracks.trip[keys.row]
     offset = is_offset(graph, matcher.finder, keys, key_trip, distance, len(on_map))
     if offset.any():  # matching again without them is simpler than cutting their pieces out

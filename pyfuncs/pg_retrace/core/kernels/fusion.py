@@ -191,10 +191,12 @@ class Fusion:
                     speed += trust * f[84]
             if not hidden and a < b:
                 # The smoother's speed sags between fixes and in corners, which the way driven does not.
-                seconds = self.t[b] - self.t[a]
-                metres = self.chord(a, i) + self.chord(i, b)
-                if routed and self.part[a] == self.part[b] == self.part[i]:
-                    metres = self.along[b] - self.along[a]
+                # At either end of a trip it is taken over two steps too, lest one fix's noise decide.
+                p = self.near[0, a] if b == i and self.near[0, a] >= 0 else a
+                q = self.near[1, b] if a == i and self.near[1, b] >= 0 else b
+                seconds, metres = self.t[q] - self.t[p], self.chord(p, i) + self.chord(i, q)
+                if routed and self.part[p] == self.part[q] == self.part[i]:
+                    metres = self.along[q] - self.along[p]
                 speed += (metres / seconds - speed) * seconds**2 / (seconds**2 + 16)
             if not isnan(self.speed[i]):  # reported speeds close by beat any derived from positions
                 p, q = self.near[2, i], self.near[3, i]

@@ -12,7 +12,6 @@ from pg_retrace.core.tables import Array, Tracks
 STAY_RADIUS_M = cython.declare(cython.double, 45)
 PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
 KEY_SPACING_M = cython.declare(cython.double, 40)
-STRAIGHT_SPACING_M = cython.declare(cython.double, 160)
 LONG_STEP_S = cython.declare(cython.double, 20)
 
 
@@ -83,15 +82,6 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
         spacing = KEY_SPACING_M
         if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
             spacing = 10
-        elif not is_end:  # a fix on the straight line from the last key to the next fix adds nothing
-            px, py = x[i] - key_x[count - 1], y[i] - key_y[count - 1]
-            dx, dy = x[known[k + 1]] - key_x[count - 1], y[known[k + 1]] - key_y[count - 1]
-            squared = dx * dx + dy * dy
-            if (
-                0 < px * dx + py * dy <= squared < STRAIGHT_SPACING_M**2
-                and (px * dy - py * dx) ** 2 < 36 * squared
-            ):
-                spacing = STRAIGHT_SPACING_M
         if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
             if older >= 0 and trip[known[older]] == trip[i]:
                 # A vehicle that turned back did so at its farthest fix, so the last key moves there.

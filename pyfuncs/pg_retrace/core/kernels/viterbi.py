@@ -19,6 +19,7 @@ from cython.cimports.pg_retrace.core.kernels.records import Entry, Label, State
 from pg_retrace.core.tables import Array, Tracks
 
 SEARCH_M = cython.declare(cython.double, 70)
+STRIDE_M = cython.declare(cython.double, 160)
 NOISE_M = cython.declare(cython.double, 20)  # the scale of a heavy-tailed distance from fix to road
 OFF_ROAD = cython.declare(cython.double, 5)  # the cost of a fix off the roads; that of one 50 m beside them
 EXIT = cython.declare(cython.double, 6)  # of leaving the roads, or coming back
@@ -44,6 +45,19 @@ class Pieces(NamedTuple):
 
 def doubled(rows: Array) -> Array:
     return np.concatenate([rows, np.zeros_like(rows)])
+
+
+@cython.cfunc
+def end_of_straight(trip: Ints, t: Doubles, x: Doubles, y: Doubles, start: Index) -> Index:
+    """The furthest key that the vehicle reached in a straight line, so that those on the way add nothing."""
+    end: Index = start + 1
+    while end + 1 < t.shape[0] and trip[end + 1] == trip[start] and t[end + 1] - t[start] < 25:
+        px, py, dx, dy = x[end] - x[start], y[end] - y[start], x[end + 1] - x[start], y[end + 1] - y[start]
+        squared = dx * dx + dy * dy
+        if not 0 < px * dx + py * dy <= squared < STRIDE_M**2 or (px * dy - py * dx) ** 2 > 6**2 * squared:
+            break
+        end += 1
+    return end
 
 
 @cython.final
@@ -296,43 +310,54 @@ class Matcher:
             self.add_piece(self.paths[at], 0, self.length[self.paths[at]])
         return self.add_piece(state.road, 0, offset)
 
-    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Array, Array, Array]:
-        """The pieces, and for each key: its piece (-1 off the roads), its offset along that road, and its
-        distance from the nearest road (NaN if none is near)."""
+    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Array, Array, Array, Array]:
+        """The pieces, and the keys that were used: the index of each, its piece (-1 off the roads), its
+        offset along that road, and its distance from the nearest road (NaN if none is near)."""
         row: Ints = keys.row
         x: Doubles = keys.x
         y: Doubles = keys.y
-        trip: Ints = tracks.trip
-        t: Doubles = tracks.t
+        trip: Ints = tracks.trip[keys.row]
+        t: Doubles = tracks.t[keys.row]
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
         n: Index = row.shape[0]
-        key_pieces, key_offsets, distances = np.empty(n, np.int32), np.zeros(n), np.empty(n)
-        distance: Doubles = distances
-        piece: Ints = key_pieces
-        offset: Doubles = key_offsets
+        indexes, reals = np.empty((2, n), np.int32), np.zeros((2, n))
+        used: Ints = indexes[0]
+        piece: Ints = indexes[1]
+        offset: Doubles = reals[0]
+        distance: Doubles = reals[1]
         self.pieces, self.piece_count, self.parts = np.empty((n + 16, 4)), 0, -1
-        first: Index = 0
-        while first < n:
+        first: Index = 0  # of the trip's used keys, and past the last
+        end: Index = 0
+        key: Index = 0
+        while key < n:
             self.state_count = self.path_size = 0
             previous: Index = 0
             best: Index = 0
-            end = first
-            while end < n and trip[row[end]] == trip[row[first]]:
+            careful_until = key
+            while key < n and (end == first or trip[key] == trip[used[first]]):
                 check()
-                i = row[end]
-                dense: cython.bint = end > first and t[i] - t[row[end - 1]] < 25
-                count = self.open_layer(x[end], y[end], NAN if speed[i] < 1.5 else heading[i], dense)
-                distance[end] = self.finder.spots[0].distance if count else NAN
+                last: Index = used[end - 1] if end > first else key
+                goal: Index = key
+                if key > careful_until and self.states[best].road >= 0:
+                    goal = end_of_straight(trip, t, x, y, last)
+                i = row[goal]
+                dense: cython.bint = end > first and t[goal] - t[last] < 25
+                count = self.open_layer(x[goal], y[goal], NAN if speed[i] < 1.5 else heading[i], dense)
                 if end == first:
                     for k in range(count + 1):
                         self.offer(k, EXIT / 2 * (k == count), -1, BREAK)
                 else:
-                    straight = sqrt((x[end] - x[end - 1]) ** 2 + (y[end] - y[end - 1]) ** 2)
-                    self.connect(previous, count, straight, t[i] - t[row[end - 1]])
-                previous = self.state_count
-                best = self.close_layer(count)
-                end += 1
+                    straight = sqrt((x[goal] - x[last]) ** 2 + (y[goal] - y[last]) ** 2)
+                    self.connect(previous, count, straight, t[goal] - t[last])
+                stored = self.state_count
+                leader = self.close_layer(count)
+                if goal > key and self.states[leader].via == BREAK:  # the skipped keys will locate the break
+                    self.state_count, careful_until = stored, goal
+                    continue
+                previous, best = stored, leader
+                used[end], distance[end] = goal, self.finder.spots[0].distance if count else NAN
+                key, end = goal + 1, end + 1
             for k in range(end - 1, first - 1, -1):
                 piece[k], best = best, self.states[best].parent
             for k in range(first, end):
@@ -346,9 +371,5 @@ class Matcher:
                     piece[k], offset[k] = self.piece_count - 1, self.pieces[self.piece_count - 1, 2]
             first = end
         road, enter, leave, part = self.pieces.base[: self.piece_count].T.copy()
-        return (
-            Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32)),
-            key_pieces,
-            key_offsets,
-            distances,
-        )
+        pieces = Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32))
+        return pieces, indexes[0, :end], indexes[1, :end], reals[0, :end], reals[1, :end]
