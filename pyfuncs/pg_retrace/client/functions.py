@@ -36,6 +36,7 @@ _MATCHED = {
     "source": sa.BigInteger,
     "target": sa.BigInteger,
     "name": sa.Text,
+    "bus_only": sa.Boolean,
     "entered_at": _INSTANT,
     "exited_at": _INSTANT,
     "metres": sa.Double,
