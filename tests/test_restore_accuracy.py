@@ -95,10 +95,7 @@ def test_a_map_never_hurts_and_history_helps(scores, task):
     assert score["history"]["metres"] < 0.9 * score["roads"]["metres"]
 
 
-TOO_SMALL = pytest.mark.xfail(strict=True, reason="the fitted radius is too small on short gaps")
-
-
-@pytest.mark.parametrize("task", [pytest.param("scattered", marks=TOO_SMALL), "one a minute", "outages"])
+@pytest.mark.parametrize("task", HIDDEN)
 def test_the_radius_holds_about_nine_in_ten(scores, task):
     # It is calibrated on hidden fixes. The error that a receiver's fixes share is beyond what they can show.
     assert 0.85 <= scores[task]["history"]["holds fix"] <= 0.96

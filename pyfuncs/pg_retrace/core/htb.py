@@ -14,7 +14,7 @@ from pg_retrace.core.tables import Array, Estimate, Tracks
 from pg_retrace.core.traffic import Streets
 
 # A network is heeded as far as it proved itself on gaps of a like length, in logs of a like rate.
-GAP_EDGES_S = np.array([8.0, 25, 80, 200, 400])
+GAP_EDGES_S = np.array([5.5, 12.5, 25, 45, 80, 200, 400])
 SPARSE_STEP_S = 25.0
 CASES = 2 * (len(GAP_EDGES_S) + 1)
 

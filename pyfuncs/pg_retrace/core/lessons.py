@@ -22,12 +22,14 @@ from pg_retrace.core.kernels import kalman
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
 HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
+SPEED_WIDTHS = (96, 48)
+EPOCHS = 4  # fresh exercises teach more than further passes over the same
 ROWS_PER_GAP = 8
-SPEED_WEIGHT = 2.0  # against that of the position
+SPEED_WEIGHT = 3.0  # against that of the position
 MIN_EXAMPLES = 2000
 MIN_PROOF = 100  # examples of one case
 DOUBT = 2000  # examples
-COVERAGE = 0.91  # a little over nine in ten, because later traffic always differs somewhat
+COVERAGE = 0.915  # a little over nine in ten, because later traffic always differs somewhat
 HEEDS = np.array([0, 0.5, 0.8, 1])
 
 
@@ -113,7 +115,7 @@ def _learn_timing(taught: TimingExamples, test: TimingExamples) -> Corrections:
         miss = out[:, 0] - shift[batch]
         return np.asarray(weight[batch] * miss / np.sqrt(miss * miss + softness[batch]))[:, None]
 
-    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, 1))
+    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, 1), EPOCHS)
     out = network.predict(trained, test.features)[:, 0]
     loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
     return UNTRAINED._replace(timing=trained, heed_timing=_best_heed(loss, test.case, test.weight > 0))
@@ -140,7 +142,7 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
         guess.pull_left,
         (true_speed[rows] - guess.speed) / SPEED_SCALE,
         hidden[rows].astype(float),
-        wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.3, 1),
+        wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.1, 1),
         scene.cases(rows),
         spots.node[rows] >= 0 if spots else np.zeros(len(rows), bool),
         lesson.is_test[rows],
@@ -159,10 +161,13 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
         slope[:, AHEAD], slope[:, LEFT] = weight * ahead / miss, weight * left / miss
         slope[:, PULL] = slope[:, AHEAD] * pull_ahead + slope[:, LEFT] * pull_left
         slope[:, SPEED] = SPEED_WEIGHT * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
-        slope[:, RADIUS] = 0.5 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
+        slope[:, RADIUS] = 2 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
         return slope
 
-    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, RADIUS + 1))
+    # Reported speeds are a second, finer thing to learn, and repay a larger network.
+    has_speeds = (taught.speed_weight == 1).mean() > 0.1
+    widths, epochs = (SPEED_WIDTHS, 3 * EPOCHS) if has_speeds else (HIDDEN_WIDTHS, EPOCHS)
+    trained = network.train(taught.features, gradient, (*widths, RADIUS + 1), epochs)
     out = network.predict(trained, test.features)
     ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left
     misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)

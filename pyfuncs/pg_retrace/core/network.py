@@ -12,8 +12,7 @@ Network = list[Array]  # a float32 matrix for each layer, whose last row is the 
 Gradient = Callable[[Array, Array], Array]  # of the loss by the outputs, given the outputs and their examples
 
 BATCH = 256
-EPOCHS = 4  # fresh exercises teach more than further passes over the same
-RATE, DECAY = 7e-3, 0.2
+RATE, DECAY = 6e-3, 0.15
 BLOCK = 1024  # rows whose activations fit the processor's cache
 
 
@@ -33,7 +32,7 @@ def _forward(network: Network, features: Array) -> list[Array]:
     return values
 
 
-def train(features: Array, gradient: Gradient, widths: tuple[int, ...]) -> Network:
+def train(features: Array, gradient: Gradient, widths: tuple[int, ...], epochs: int) -> Network:
     """AdamW from a fixed seed. The untrained network answers 0, so it starts as no correction at all."""
     rng = np.random.default_rng(0)
     shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise((features.shape[1], *widths))]
@@ -45,7 +44,7 @@ def train(features: Array, gradient: Gradient, widths: tuple[int, ...]) -> Netwo
     varies = np.ptp(features[:: len(features) // 20_000 + 1], axis=0) > 0
     network[0][:-1][~varies] = 0
     ones = np.ones(BATCH, np.float32)
-    steps = EPOCHS * len(features) // BATCH
+    steps = epochs * len(features) // BATCH
     for step in range(steps):
         interrupt.check()
         batch = rng.integers(len(features), size=BATCH)
