@@ -215,7 +215,7 @@ def test_daylight_saving(db, client_zone):
 @pytest.mark.parametrize("kmh_per_unit", [1.852, 3.6, 1.609], ids=["knots", "m/s", "mph"])
 def test_speeds_in_another_unit(db, grid, every, kmh_per_unit):
     ring = [(100, 0), *[(800, 0), (800, 800), (0, 800), (0, 0)] * 2, (100, 0)]
-    traces = drives(ring if every == 30 else TOUR, every=every)
+    traces = drives(ring, every=every)
     for trace in traces:
         trace.speed_kmh /= kmh_per_unit
         rows = restored(db, trace)
