@@ -54,6 +54,7 @@ def test_installed_server_runs_the_extension_and_other_programs_see_nothing(copy
         [(origin,)] = connection.execute("SELECT origin()")
     assert Path(origin).is_relative_to(copy.pkglibdir)
     assert origin.endswith(".so")
+    assert (copy.pkglibdir / "retrace-python/pg_retrace/models/tgain.pt").is_file()
 
     other = subprocess.run([copy.bindir / "python3", "-c", "import pg_retrace"], capture_output=True, cwd="/")
     assert b"No module named 'pg_retrace'" in other.stderr

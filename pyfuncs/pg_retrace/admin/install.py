@@ -129,7 +129,7 @@ def _copy_packages(target: Path, names: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix=".retrace-", dir=target.parent) as scratch:
         draft = Path(scratch) / "new"
         leave_out = shutil.ignore_patterns("__pycache__", "sql", "migrations")
-        shutil.copytree(PACKAGE, draft / PACKAGE.name, ignore=leave_out, ignore_dangling_symlinks=True)
+        shutil.copytree(PACKAGE, draft / PACKAGE.name, ignore=leave_out)
         for needed in _with_requirements(names):
             for file in needed.files or []:
                 if ".." not in file.parts:  # Programs in bin/ are of no use to the server.
