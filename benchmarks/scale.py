@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psycopg
 import typer
 
@@ -173,7 +174,7 @@ def _mapped_cache(db: Connection) -> dict[str, float]:
 
 @app.command()
 def soak(minutes: float = 10, clients: int = 8) -> None:
-    """Clients restore without a pause while fixes arrive and two refreshes run. Any error ends it."""
+    """Clients restore without a pause while fixes change and two refreshes run. Any error ends it."""
     vehicles = 20
     with fleet(300_000, vehicles) as (dsn, first_day), ThreadPoolExecutor(clients + 2) as pool:
         refresh(dsn)
@@ -189,28 +190,34 @@ def soak(minutes: float = 10, clients: int = 8) -> None:
                     memory.append(megabytes(db, "RssAnon"))
             return memory
 
-        def learn(day: int) -> int:
-            refreshes = 0
+        def learn(day: int) -> list[float]:
+            """The same day comes and goes, so that what the backends have to hold does not grow."""
+            drive, memory = drive_day(TOWN, vehicles // 2, day), []
             with connect(dsn) as db:
                 while time.monotonic() < end:
-                    load_drive(db, "fixes", drive_day(TOWN, 2, day + 2 * refreshes))
+                    if len(memory) % 2:
+                        span = [drive.t.min(), drive.t.max()]
+                        db.execute("DELETE FROM fixes WHERE date_part('epoch', ts) BETWEEN %s AND %s", span)
+                    else:
+                        load_drive(db, "fixes", drive)
                     db.execute("CALL retrace.refresh()")
-                    refreshes += 1
-            return refreshes
+                    memory.append(megabytes(db, "RssAnon"))
+            return memory
 
-        learners = pool.map(learn, [first_day, first_day + 1])
-        memories = list(pool.map(restore, range(clients)))
-        refreshes = sum(learners)
+        learning = pool.map(learn, [first_day, first_day + 1])
+        for name, memories in {"restores": pool.map(restore, range(clients)), "refreshes": learning}.items():
+            _report_memory(name, list(memories))
         with connect(dsn) as db:
             [(deadlocks,)] = db.execute("SELECT sum(deadlocks)::int FROM pg_stat_database")
-        quarters = {
-            f"quarter_{n + 1}_mb": max(
-                statistics.median(memory[len(memory) * n // 4 : len(memory) * (n + 1) // 4])
-                for memory in memories
-            )
-            for n in range(4)
-        }
-        report("soak", restores=sum(map(len, memories)), refreshes=refreshes, deadlocks=deadlocks, **quarters)
+        report("soak", deadlocks=deadlocks)
+
+
+def _report_memory(name: str, memories: list[list[float]]) -> None:
+    """The private memory of the largest backend, as the median of each quarter of its calls."""
+    quarters = np.max(
+        [[np.median(part) for part in np.array_split(memory, 4)] for memory in memories], axis=0
+    )
+    report(name, calls=sum(map(len, memories)), **{f"quarter_{n}_mb": mb for n, mb in enumerate(quarters, 1)})
 
 
 if __name__ == "__main__":
