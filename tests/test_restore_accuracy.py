@@ -11,7 +11,7 @@ from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import Town
 
 TOWN = Town(8)
-ASKED = drive_day(TOWN, vehicles=6, day=7)
+ASKED = drive_day(TOWN, vehicles=24, day=7)
 STEP = np.arange(len(ASKED.t))
 HIDDEN = {
     "scattered": np.random.default_rng(0).random(len(STEP)) < 0.3,
