@@ -29,7 +29,7 @@ RETURN CASE WHEN z IS NULL AND m IS NULL THEN ST_Point(x, y, srid)
             WHEN z IS NULL THEN ST_PointM(x, y, m, srid)
             ELSE ST_PointZM(x, y, z, m, srid) END;
 
--- The bits of `code` are named in pg_retrace.server.restore.
+-- `code` is put together in pg_retrace.server.restore.
 CREATE FUNCTION retrace._rows(b retrace._batch)
 RETURNS TABLE (
     vehicle_id text, trip_id int, fix_id bigint, ordinal bigint, ts timestamptz, geom geometry,

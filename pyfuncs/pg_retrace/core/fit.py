@@ -1,6 +1,6 @@
 """Fits the habits and the networks to a sample of stored trips."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +17,7 @@ from pg_retrace.core.tables import run_starts
 from pg_retrace.core.traffic import Habits, Streets
 
 MAX_FIXES = 2_000_000
-BATCH_FIXES = 40_000
+BATCH_S = 400_000  # of trips; routes take memory by their length, however few their fixes
 FOLDS = 4
 MAX_EXERCISE_ROWS = 700_000
 ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
@@ -37,8 +37,11 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
     """
     fixes = sum(map(track.size, tracks))
     folds = [
-        [prepare(track.unpack(batch), graph.origin if graph else None) for batch in _split(fold, BATCH_FIXES)]
-        for fold in _split(sorted(tracks, key=track.order), fixes / FOLDS)
+        [
+            prepare(track.unpack(batch), graph.origin if graph else None)
+            for batch in _split(fold, BATCH_S, track.seconds)
+        ]
+        for fold in _split(sorted(tracks, key=track.order), fixes / FOLDS, track.size)
     ]
     seen = [_observe(fold, graph, clock) for fold in folds] if graph else []
     streets = [
@@ -68,9 +71,9 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
     return model.Model(learned, corrections), cells
 
 
-def _split(tracks: list[bytes], fixes: float) -> list[list[bytes]]:
-    sizes = np.array([track.size(one) for one in tracks])
-    starts = run_starts((sizes.cumsum() - sizes / 2) // max(fixes, 1))
+def _split(tracks: list[bytes], each: float, measure: Callable[[bytes], float]) -> list[list[bytes]]:
+    sizes = np.array([measure(one) for one in tracks])
+    starts = run_starts((sizes.cumsum() - sizes / 2) // max(each, 1))
     return [tracks[a:b] for a, b in pairwise(starts)]
 
 

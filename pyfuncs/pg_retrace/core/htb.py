@@ -5,23 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.clock import Clock
-from pg_retrace.core.kernels import dense, gaps, kalman, pace
+from pg_retrace.core.kernels import dense, gaps, kalman, outcome, pace
 from pg_retrace.core.kernels.fusion import Fusion, Guess
+from pg_retrace.core.kernels.gaps import CASES
 from pg_retrace.core.kernels.timing import Spots, Timing
 from pg_retrace.core.match import Match, match
 from pg_retrace.core.network import Network, predict
 from pg_retrace.core.tables import Array, Estimate, Tracks
 from pg_retrace.core.traffic import Streets
 
-# A network is heeded as far as it proved itself on gaps of a like length, in logs of a like rate.
-GAP_EDGES_S = np.array([5.5, 12.5, 25, 45, 80, 200, 400])
-SPARSE_STEP_S = 25.0
-CASES = 2 * (len(GAP_EDGES_S) + 1)
-
-AHEAD, LEFT, PULL, SPEED, RADIUS = range(5)  # the fusion network's outputs
 POSITION_NOISE = 1.5  # m²; most of a receiver's error drifts slowly, and so is shared by neighbouring fixes
-SPEED_SCALE = 2.0  # m/s
-RADIUS_SCALES = 2.5  # the radius that holds nine in ten, in units of the scale, before any training
 
 
 class Corrections(NamedTuple):
@@ -65,14 +58,6 @@ class Scene:
         self.timing = Timing(tracks, self.gaps, self.smoothed, found, self.pace)
         self.routed = self.timing.routed_rows()
 
-    def cases(self, rows: Array) -> Array:
-        t = self.tracks.t
-        a, b = self.gaps.before[rows], self.gaps.after[rows]
-        a, b = np.where(a < 0, rows, a), np.where(b < 0, rows, b)
-        seconds = t[b] - t[a]
-        is_sparse = seconds > SPARSE_STEP_S * (b - a)
-        return np.asarray(GAP_EDGES_S.searchsorted(seconds) * 2 + is_sparse)
-
     def timing_evidence(self, rows: Array) -> tuple[Array, Array, Array]:
         features, along, scale = self.timing.describe(rows)
         return dense.squash(features), along, scale
@@ -87,7 +72,7 @@ class Scene:
             features, along[block], scale = self.timing_evidence(rows)
             if corrections.timing:
                 shift = predict(corrections.timing, features)[:, 0]
-                along[block] += corrections.heed_timing[self.cases(rows)] * scale * shift
+                along[block] += corrections.heed_timing[self.gaps.case[rows]] * scale * shift
         return self.timing.locate(self.routed, along)
 
     def fusion_evidence(self, spots: Spots | None, rows: Array) -> tuple[Array, Guess]:
@@ -105,36 +90,19 @@ def estimate(scene: Scene, corrections: Corrections) -> tuple[Estimate, Array]:
     if spots is not None and scene.found is not None:
         road = np.where(spots.node >= 0, scene.found.pieces.road[scene.found.course.piece[spots.node]], road)
     smoothed = scene.smoothed
-    result = Estimate(
-        smoothed.x.copy(), smoothed.y.copy(), tracks.speed.copy(), np.arctan2(smoothed.vx, smoothed.vy),
-        np.zeros(len(road)),
-    )  # fmt: skip
+    heading = np.arctan2(smoothed.vx, smoothed.vy)
+    estimates = np.array([smoothed.x, smoothed.y, tracks.speed, heading, smoothed.sigma])
     wanted = np.isnan(tracks.x + tracks.speed).nonzero()[0].astype(np.int32)
     for block in _blocks(len(wanted)):
         rows = wanted[block]
         features, guess = scene.fusion_evidence(spots, rows)
-        out = predict(corrections.fusion, features) if corrections.fusion else np.zeros((len(rows), 5))
-        for column, values in zip(
-            result, correct(guess, out, corrections, scene.cases(rows), road[rows] >= 0), strict=True
-        ):
-            column[rows] = values
-    return result, road
-
-
-def correct(guess: Guess, out: Array, corrections: Corrections, case: Array, routed: Array) -> Estimate:
-    stride = corrections.heed_position[case] * guess.scale
-    ahead = stride * (out[:, AHEAD] + out[:, PULL] * guess.pull_ahead)
-    left = stride * (out[:, LEFT] + out[:, PULL] * guess.pull_left)
-    radius = (
-        RADIUS_SCALES * guess.scale * np.exp(corrections.heed_radius[case] * np.minimum(out[:, RADIUS], 5))
-    )
-    return Estimate(
-        guess.x + ahead * guess.east - left * guess.north,
-        guess.y + ahead * guess.north + left * guess.east,
-        np.maximum(guess.speed + corrections.heed_speed[case] * SPEED_SCALE * out[:, SPEED], 0),
-        np.arctan2(guess.east, guess.north),
-        radius * corrections.radius[routed.view(np.uint8), case],
-    )
+        out = (
+            predict(corrections.fusion, features)
+            if corrections.fusion
+            else np.zeros((len(rows), 5), np.float32)
+        )
+        outcome.apply(rows, guess, out, corrections, scene.gaps.case, road, estimates)
+    return Estimate(*estimates), road
 
 
 def _blocks(rows: int, size: int = 2048) -> list[slice]:

@@ -5,20 +5,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pg_retrace.core import htb, network
-from pg_retrace.core.htb import (
-    AHEAD,
-    CASES,
-    LEFT,
-    PULL,
-    RADIUS,
-    SPEED,
-    SPEED_SCALE,
-    UNTRAINED,
-    Corrections,
-    Scene,
-)
+from pg_retrace.core import network
+from pg_retrace.core.htb import UNTRAINED, Corrections, Scene
 from pg_retrace.core.kernels import kalman
+from pg_retrace.core.kernels.gaps import CASES
+from pg_retrace.core.kernels.outcome import AHEAD, LEFT, PULL, RADIUS, RADIUS_SCALES, SPEED, SPEED_SCALE
 from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
 HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
@@ -101,7 +92,7 @@ def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples
         (place - along) / scale,
         aside / scale,
         scale**0.25,
-        scene.cases(rows),
+        scene.gaps.case[rows],
         lesson.is_test[rows],
     )
 
@@ -143,7 +134,7 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
         (true_speed[rows] - guess.speed) / SPEED_SCALE,
         hidden[rows].astype(float),
         wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.1, 1),
-        scene.cases(rows),
+        scene.gaps.case[rows],
         spots.node[rows] >= 0 if spots else np.zeros(len(rows), bool),
         lesson.is_test[rows],
     )
@@ -161,7 +152,7 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
         slope[:, AHEAD], slope[:, LEFT] = weight * ahead / miss, weight * left / miss
         slope[:, PULL] = slope[:, AHEAD] * pull_ahead + slope[:, LEFT] * pull_left
         slope[:, SPEED] = SPEED_WEIGHT * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
-        slope[:, RADIUS] = 2 * weight * ((np.log(miss / htb.RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
+        slope[:, RADIUS] = 2 * weight * ((np.log(miss / RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
         return slope
 
     # Reported speeds are a second, finer thing to learn, and repay a larger network.
@@ -177,7 +168,7 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
         np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0
     )
     miss = misses[np.abs(HEEDS[:, None] - heed[test.case]).argmin(axis=0), np.arange(len(out))]
-    needed = miss / (htb.RADIUS_SCALES * np.exp(out[:, RADIUS]))
+    needed = miss / (RADIUS_SCALES * np.exp(out[:, RADIUS]))
     proven = _proof(test.case[hidden]) > 0
     radius = UNTRAINED.radius.copy()
     for routed, case in np.ndindex(radius.shape):

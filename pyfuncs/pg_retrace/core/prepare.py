@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.kernels import sphere
+from pg_retrace.core.kernels import headings, sphere
 from pg_retrace.core.kernels.clean import clean
 from pg_retrace.core.tables import Array, Fixes, Tracks, run_starts
 
@@ -38,20 +38,7 @@ def prepare(fixes: Fixes, origin: Array | None = None) -> Prepared:
     x, y = sphere.project(points.take(rows, axis=0), planes, trip)
     heading = fixes.heading_deg[rows]
     if not np.isnan(heading).all():
-        heading[~(np.abs(heading - 180) <= 180)] = np.nan  # devices mark "unknown" with -1, 361 or 511
-        heading = np.radians(heading) + sphere.north(x, y, planes, trip)
-        heading[_heading_is_wrong(trip, x, y, heading)] = np.nan
+        heading = headings.on_plane(heading, sphere.north(x, y, planes, trip), trip, x, y)
     metres_per_s = np.where(speed[rows] == 0, fixes.speed_kmh[rows] / 3.6, np.nan)
     tracks = Tracks(trip, fixes.t[rows], x, y, metres_per_s, heading, np.zeros(len(rows), bool))
     return Prepared(tracks, rows, planes, on_map, position, speed, original)
-
-
-def _heading_is_wrong(trip: Array, x: Array, y: Array, heading: Array) -> Array:
-    """Marks the trips whose headings have little to do with their movement: stuck, or in another unit."""
-    known = (~np.isnan(x + heading)).nonzero()[0]
-    before, after = known[:-1], known[1:]
-    dx, dy = x[after] - x[before], y[after] - y[before]
-    metres = np.hypot(dx, dy)
-    moved = (metres > 10) & (trip[before] == trip[after])
-    agreement = (dx * np.sin(heading[after]) + dy * np.cos(heading[after]))[moved] / metres[moved]
-    return np.bincount(trip[after[moved]], agreement - 0.5, trip[-1] + 1)[trip] < 0

@@ -1,6 +1,6 @@
 """From reported rows to restored rows, by any method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,14 @@ from pg_retrace.core.traffic import Streets
 from pg_retrace.core.verdicts import Verdict
 from pg_retrace.errors import LimitError
 
+STRETCH_M = 5e6
+CONTEXT_FIXES = 60
 MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
 STANDING = 0.1  # m/s; a slower vehicle's direction would only be that of the noise
+
+ROAD, MOTION, MISSING, SINGLE_FIX = map(
+    np.uint8, (Verdict.ROAD, Verdict.MOTION, Verdict.MISSING, Verdict.SINGLE_FIX)
+)
 
 Imputer = Callable[[Tracks], Estimate]
 
@@ -53,20 +59,17 @@ def restore(
     streets = None if imputer else knowledge.streets
     prepared = prepare(fixes, streets.graph.origin if streets else None)
     tracks, rows = _add_ticks(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
-    shifted = np.zeros(len(prepared.on_map), bool)
     if imputer:
+        shifted = np.zeros(len(rows), bool)
         estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
         how = np.full(len(rows), Verdict.TGAIN, np.uint8)
     else:
-        scene = htb.Scene(tracks, prepared.on_map, streets, knowledge.clock)
-        estimate, road = htb.estimate(scene, knowledge.corrections)
-        how = np.where(road >= 0, np.uint8(Verdict.ROAD), np.uint8(Verdict.MOTION))
-        shifted = scene.shifted
+        estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
+        how = np.where(road >= 0, ROAD, MOTION)
     hidden = np.isnan(tracks.x)
     lonely = (np.bincount(tracks.trip, ~hidden) == 1)[tracks.trip]  # one position has no speed or direction
-    missing = np.uint8(Verdict.MISSING)
-    position_source = np.where(tracks.added, missing, prepared.position[rows])
-    speed_source = np.where(tracks.added, missing, prepared.speed[rows])
+    position_source = np.where(tracks.added, MISSING, prepared.position[rows])
+    speed_source = np.where(tracks.added, MISSING, prepared.speed[rows])
     heading = estimate.heading - sphere.north(estimate.x, estimate.y, prepared.planes, tracks.trip)
     in_trips = Restored(
         rows,
@@ -77,15 +80,45 @@ def restore(
         np.where(lonely, np.nan, np.minimum(estimate.speed, MAX_SPEED) * 3.6),
         np.where(lonely | (estimate.speed < STANDING), np.nan, np.degrees(heading) % 360),
         np.where(lonely, -1, road),
-        np.where(position_source == missing, how, position_source),
-        np.where(speed_source == missing, np.where(lonely, np.uint8(Verdict.SINGLE_FIX), how), speed_source),
+        np.where(position_source == MISSING, how, position_source),
+        np.where(speed_source == MISSING, np.where(lonely, SINGLE_FIX, how), speed_source),
         np.where(hidden, estimate.radius, np.nan),
-        shifted[tracks.trip],
+        shifted,
     )
     if len(prepared.rows) == len(fixes.t):
         return in_trips
     every_row = concatenate([in_trips, _left_out(fixes, prepared, in_trips)])
     return take(every_row, np.lexsort((every_row.added, every_row.t, fixes.vehicle[every_row.row])))
+
+
+def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
+    """The estimate, and each row's road and whether its trip is offset."""
+    parts = []
+    for context, inner in _stretches(tracks):
+        some = take(tracks, context)
+        scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
+        estimate, road = htb.estimate(scene, knowledge.corrections)
+        parts.append([column[inner] for column in (*estimate, road, scene.shifted[some.trip])])
+    *columns, road, shifted = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return Estimate(*columns), road, shifted
+
+
+def _stretches(tracks: Tracks) -> Iterator[tuple[slice, slice]]:
+    """Routes take memory by their length, so a long job is done in stretches that overlap.
+
+    Each is given as its rows with their context, and its own rows among those.
+    """
+    rows = len(tracks.t)
+    start = low = 0
+    if rows > 2 * CONTEXT_FIXES:
+        known = (~np.isnan(tracks.x)).nonzero()[0]
+        metres = np.hypot(np.diff(tracks.x[known]), np.diff(tracks.y[known]))
+        driven = np.cumsum(metres * (np.diff(tracks.trip[known]) == 0))
+        for cut in run_starts(driven // STRETCH_M)[1:-1]:
+            high = known[min(cut + CONTEXT_FIXES, len(known) - 1)] + 1
+            yield slice(low, high), slice(start - low, known[cut] - low)
+            start, low = known[cut], known[max(cut - CONTEXT_FIXES, 0)]
+    yield slice(low, rows), slice(start - low, None)
 
 
 def _add_ticks(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:

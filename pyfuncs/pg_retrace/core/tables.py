@@ -53,7 +53,8 @@ def concatenate(tables: list[Table]) -> Table:
 
 def run_starts(labels: Array) -> Array:
     """Where each run of equal labels starts, and then the total length."""
-    changes = np.ones(len(labels) + 1, bool)
+    changes = np.empty(len(labels) + 1, bool)
+    changes[0] = changes[-1] = True
     np.not_equal(labels[1:], labels[:-1], out=changes[1:-1])
     return changes.nonzero()[0]
 

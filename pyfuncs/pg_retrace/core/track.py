@@ -34,6 +34,11 @@ def size(track: bytes) -> int:
     return (len(track) - len(FORMAT)) // RECORD.itemsize
 
 
+def seconds(track: bytes) -> float:
+    times = np.frombuffer(track, RECORD, offset=len(FORMAT))["t"]
+    return float(times[-1] - times[0])
+
+
 def unpack(tracks: list[bytes]) -> Fixes:
     """Each track is numbered as a vehicle of its own."""
     if not all(

@@ -1,12 +1,13 @@
 """Reads a batch of users' rows into the core's columns, keeping what must go back unchanged."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.kernels import sphere, wire
-from pg_retrace.core.tables import Array, Fixes, expand
+from pg_retrace.core.tables import Array, Fixes
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import arrays, snapshot
 
@@ -63,7 +64,7 @@ class Reader:
         timeless = no_time | (microseconds == INFINITIES[0]) | (microseconds == INFINITIES[1])
         # To the core NaN is a missing value, so one that a device really sent becomes infinite.
         fixes = Fixes(
-            expand(np.array(packed.sizes))[0],
+            np.arange(len(packed.sizes), dtype=np.int32).repeat(packed.sizes),
             np.where(timeless, np.inf, arrays.epoch_seconds(microseconds)),
             np.where(has_point & np.isnan(lon), np.inf, lon),
             lat,
@@ -115,14 +116,16 @@ class Reader:
         """One fix near the roads, or anywhere on Earth if there are none, clears the whole call."""
         if self.near or (self.valid and not self.graph):
             return
-        first = slice(None, None, len(lon) // 4 + 1)
-        for rows in (first, slice(None)):
-            real = np.isfinite(lon[rows] + lat[rows]) & (lon[rows] != 0)
-            x, y = lon[rows][real], lat[rows][real]
-            valid, near = self._count(x, y)
-            self.valid, self.near = self.valid + valid, self.near + near
-            if near or (valid and not self.graph):
-                return
+        [first] = sphere.vectors(lon[:1], lat[:1]).tolist()
+        if self.graph and math.dist(first, self.graph.origin) < self.graph.reach[0]:  # nearly always
+            self.valid = self.near = 1
+            return
+        real = np.isfinite(lon + lat) & (lon != 0)
+        x, y = lon[real], lat[real]
+        valid, near = self._count(x, y)
+        self.valid, self.near = self.valid + valid, self.near + near
+        if near or (valid and not self.graph):
+            return
         valid, near = self._count(y, x)
         self.points += len(x)
         self.valid_if_swapped, self.near_if_swapped = (

@@ -17,16 +17,9 @@ from pg_retrace.server.points import WGS84, Packed, Reader, Reported, transform
 MIN_EVERY_S = 0.1
 OUTPUT_ROWS = 50_000  # in one row of the result
 
-# Bits of a row's code, which `retrace._rows` takes apart. The trip is in the bits above them.
-SPEED_SHIFT, HAS_TIME, HAS_FIX_ID, REJECTED_POINT, REJECTED_SPEED, HAS_ROAD, TRIP_SHIFT = (
-    8,
-    16,
-    17,
-    18,
-    19,
-    20,
-    32,
-)
+# A row's code, which `retrace._rows` takes apart: the two sources, five flags, and the trip.
+CODE_PLACES = 1 << np.array([0, 8, 16, 17, 18, 19, 20, 32])
+SOURCES = ",".join(NAMES)
 
 Row = dict[str, Any]
 
@@ -104,7 +97,7 @@ class Call:
     def _columns(self, fixes: Fixes, reported: Reported, restored: Restored, trip: Array) -> Row:
         row, supplied = restored.row, ~restored.added
         keeps_point, keeps_speed = (
-            source == Verdict.OBSERVED for source in (restored.position_source, restored.speed_source)
+            source == Verdict.OBSERVED.value for source in (restored.position_source, restored.speed_source)
         )
         rejects_point = supplied & reported.has_point[row] & ~keeps_point
         rejects_speed = supplied & reported.has_speed[row] & ~keeps_speed
@@ -113,18 +106,19 @@ class Call:
             x, y = transform(np.where(keeps_point, np.nan, x), y, WGS84, self.reader.srid)
         given_x, given_y, z, m = reported.xyzm.take(row, axis=1)
         heading = fixes.heading_deg[row]
-        flags = (
-            (SPEED_SHIFT, restored.speed_source),
-            (HAS_TIME, reported.has_time[row]),
-            (HAS_FIX_ID, supplied & reported.has_fix_id[row]),
-            (REJECTED_POINT, rejects_point),
-            (REJECTED_SPEED, rejects_speed),
-            (HAS_ROAD, restored.road >= 0),
-            (TRIP_SHIFT, trip),
+        code = CODE_PLACES @ np.array(
+            [
+                restored.position_source,
+                restored.speed_source,
+                reported.has_time[row],
+                supplied & reported.has_fix_id[row],
+                rejects_point,
+                rejects_speed,
+                restored.road >= 0,
+                trip,
+            ],
+            np.int64,
         )
-        code = restored.position_source.astype(np.int64)
-        for shift, value in flags:
-            code |= value.astype(np.int64) << shift
         ts = reported.microseconds[row]
         if self.every_s:
             ts[~supplied] = np.frombuffer(arrays.timestamps(restored.t[~supplied]), np.int64)
@@ -147,7 +141,7 @@ class Call:
             "rejected_speed_kmh": reported.speed_kmh[row] if rejects_speed.any() else None,
         }
         packed = {name: None if column is None else column.tobytes() for name, column in columns.items()}
-        return {"srid": self.reader.srid, "sources": ",".join(NAMES), **packed}
+        return {"srid": self.reader.srid, "sources": SOURCES, **packed}
 
 
 def _number_trips(trip: Array, vehicle: Array) -> Array:

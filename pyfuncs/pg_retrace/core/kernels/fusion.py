@@ -27,7 +27,6 @@ class Guess(NamedTuple):
     pull_left: Array
     scale: Array  # metres; about the size of the error
     speed: Array
-    gap_s: Array  # between the known positions on either side
 
 
 @cython.final
@@ -153,7 +152,7 @@ class Fusion:
 
     def describe(self, rows: Ints) -> tuple[Array, Guess]:
         n: Index = rows.shape[0]
-        features, guesses = np.zeros((n, FEATURES), np.float32), np.zeros((9, n))
+        features, guesses = np.zeros((n, FEATURES), np.float32), np.zeros((8, n))
         feature: FloatRows = features
         guess: cython.double[:, ::1] = guesses
         speed: float
@@ -221,5 +220,5 @@ class Fusion:
                 dx, dy = self.x[b] - self.x[a], self.y[b] - self.y[a]
                 self.turn(f + 61, self.x[a] + share * dx - x, self.y[a] + share * dy - y, 1 / scale)
             guess[0, r], guess[1, r], guess[2, r], guess[3, r] = x, y, self.east, self.north
-            guess[6, r], guess[7, r], guess[8, r] = scale, speed, self.t[b] - self.t[a]
+            guess[6, r], guess[7, r] = scale, speed
         return features, Guess(*guesses)

@@ -10,6 +10,12 @@ from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Inde
 
 from pg_retrace.core.tables import Array, Tracks
 
+# Gaps of a like length, in logs of a like rate, are one case. The networks are judged case by case.
+GAP_EDGES_S = (5.5, 12.5, 25, 45, 80, 200, 400)
+CASES = 2 * (len(GAP_EDGES_S) + 1)
+EDGE = cython.declare(cython.double[7], GAP_EDGES_S)
+SPARSE_STEP_S = cython.declare(cython.double, 25)
+
 
 class Gaps(NamedTuple):
     """The first six are the nearest other rows of the trip, or -1."""
@@ -21,6 +27,7 @@ class Gaps(NamedTuple):
     previous: Array  # that the device itself reported
     following: Array
     rank: Array  # a count of the reported rows
+    case: Array
     speed: Array  # interpolated between reported speeds; NaN in a trip without any
     odometer: Array  # the integral of that speed, by the trapezoid rule
 
@@ -32,7 +39,7 @@ def survey(tracks: Tracks) -> Gaps:
     reported: Doubles = tracks.speed
     added: Bytes = tracks.added.view(np.uint8)
     n: Index = t.shape[0]
-    gaps = Gaps(*np.empty((7, n), np.int32), *np.zeros((2, n)))
+    gaps = Gaps(*np.empty((8, n), np.int32), *np.zeros((2, n)))
     near: cython.int[:, ::1] = gaps.before.base
     speed: Doubles = gaps.speed
     odometer: Doubles = gaps.odometer
@@ -54,6 +61,10 @@ def survey(tracks: Tracks) -> Gaps:
     for i in range(n):
         rank += not added[i]
         near[6, i], speed[i] = rank, reported[i]
+        a, b = (i if near[0, i] < 0 else near[0, i]), (i if near[1, i] < 0 else near[1, i])
+        near[7, i] = t[b] - t[a] > SPARSE_STEP_S * (b - a)
+        for edge in EDGE:
+            near[7, i] += 2 * (t[b] - t[a] > edge)
         a, b = near[2, i], near[3, i]
         if isnan(speed[i]) and a >= 0 and b >= 0:
             speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / (t[b] - t[a])
