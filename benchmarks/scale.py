@@ -105,8 +105,8 @@ def growth(fixes: int = 20_000_000) -> None:
 
 
 @app.command()
-def cores(fixes: int = 20_000_000, jobs: int = 2) -> None:
-    """A refresh, and a restore of a tenth, on one connection and on several. It needs an idle machine."""
+def cores(fixes: int = 10_000_000, jobs: int = 2) -> None:
+    """A refresh, and a restore of half, on one connection and on several. It needs an idle machine."""
     seconds = {}
     for count in (1, jobs):
         with fleet(fixes) as (dsn, _), ThreadPoolExecutor(count) as pool:
@@ -114,7 +114,7 @@ def cores(fixes: int = 20_000_000, jobs: int = 2) -> None:
             refresh(dsn, count)
             seconds["refresh", count] = time.perf_counter() - started
             shares = [
-                f"{GAPPY} WHERE vehicle_id <= {VEHICLES // 10} AND vehicle_id % {count} = {n}"
+                f"{GAPPY} WHERE vehicle_id <= {VEHICLES // 2} AND vehicle_id % {count} = {n}"
                 for n in range(count)
             ]
             started = time.perf_counter()
@@ -192,7 +192,8 @@ def soak(minutes: float = 10, clients: int = 8) -> None:
 
         def learn(day: int) -> list[float]:
             """The same day comes and goes, so that what the backends have to hold does not grow."""
-            drive, memory = drive_day(TOWN, vehicles // 2, day), []
+            drive = drive_day(TOWN, vehicles // 2, day)
+            memory: list[float] = []
             with connect(dsn) as db:
                 while time.monotonic() < end:
                     if len(memory) % 2:
