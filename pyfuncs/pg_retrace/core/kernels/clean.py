@@ -161,7 +161,10 @@ class Cleaner:
 
     @cython.cfunc
     def find_frozen(self) -> cython.int:
-        """Runs of one position, during which the speeds or the next fix show that the vehicle moved."""
+        """Runs of one position, during which the speeds show that the vehicle moved.
+
+        A jump after a run is no proof alone: it does not tell when the vehicle set off.
+        """
         k: Index = 0
         while k < self.count:
             first = last = self.sound[k]
@@ -177,29 +180,16 @@ class Cleaner:
                 after += 1
             claims_motion: cython.bint = after - k > 2 and claimed > 200
             stale: cython.bint = claims_motion and (varied or (after == self.count and claimed > 5000))
-            if after - k > 1 and after < self.count:
-                following = self.sound[after]
-                jump = self.metres(last, following)
-                stale = stale or (claims_motion and jump > claimed / 2)
-                if jump > 50 * (self.t[following] - self.t[last]) + 100 and self.reachable(first, following):
-                    stale = stale or self.stays_away(first, after, jump)
+            if claims_motion and after < self.count:
+                stale = stale or self.metres(last, self.sound[after]) > claimed / 2
             for m in range(k, after):
                 i = self.sound[m]
                 if stale and m > k:
                     self.position[i] = FROZEN
-                if (claims_motion or (stale and m > k)) and self.speed[i] == OBSERVED:
+                if claims_motion and self.speed[i] == OBSERVED:
                     self.speed[i] = FROZEN
             k = after
         return self.drop_rejected()
-
-    @cython.cfunc
-    def stays_away(self, origin: Index, k: Index, jump: float) -> cython.bint:
-        """Tells a receiver that caught up from a standing one that threw a spike."""
-        if k + 3 >= self.count:
-            return False
-        return self.metres(origin, self.sound[k + 3]) > jump / 2 and self.reachable(
-            self.sound[k], self.sound[k + 3]
-        )
 
     @cython.cfunc
     def find_erratic(self) -> cython.int:

@@ -352,9 +352,18 @@ class Matcher:
                     self.connect(previous, count, straight, t[goal] - t[last])
                 stored = self.state_count
                 leader = self.close_layer(count)
-                if goal > key and self.states[leader].via == BREAK:  # the skipped keys will locate the break
+                state = self.states[leader]
+                # The skipped keys will locate a break, which may also hide past a road's end, or beside it.
+                if goal > key and (
+                    state.via == BREAK
+                    or state.offset > self.length[state.road] - 0.1
+                    or self.finder.spots[0].distance > 25
+                ):
                     self.state_count, careful_until = stored, goal
                     continue
+                for s in range(stored, self.state_count if goal > key else 0):
+                    if self.states[s].via == BREAK:  # nor may a break over skipped keys win later
+                        self.states[s].cost += JUMP
                 previous, best = stored, leader
                 used[end], distance[end] = goal, self.finder.spots[0].distance if count else NAN
                 key, end = goal + 1, end + 1
