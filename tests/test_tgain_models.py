@@ -160,3 +160,10 @@ def test_a_trip_stays_held_out_as_the_history_grows():
     (learned, _), (_, held_out) = validation.split(earlier), validation.split(tracks)
     assert 0.05 < len(held_out.t) / len(tracks.t) < 0.2
     assert not np.isin(held_out.t, learned.t).any()
+
+
+def test_a_few_trips_always_leave_some_held_out():
+    tracks = synthetic.tracks(8, np.random.default_rng(0))
+    for shift in range(30):
+        learned, held_out = validation.split(tracks._replace(t=tracks.t + shift))
+        assert min(len(learned.t), len(held_out.t)) >= validation.FEWEST_POSITIONS

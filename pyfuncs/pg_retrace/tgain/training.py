@@ -20,7 +20,6 @@ CHECKS = 20  # on held-out trips, evenly spread over the steps
 FEWEST_STEPS_BETWEEN_CHECKS = 50
 EXAM_PIECES = 600  # a check takes a third as many
 PATIENCE = 5  # checks without a gain
-MOST_THREADS = 4  # more only get in each other's way on matrices this small
 
 # Made-up tracks among the real ones keep alive what a fleet's history cannot teach, such as speeds.
 REHEARSAL = 0.08
@@ -50,7 +49,7 @@ def train(start: Generator, tracks: Tracks, recipe: Recipe, progress: Progress =
         np.clip(PASSES * len(learned.t) / (batches.WINDOWS * windows.LENGTH), FEWEST_STEPS, MOST_STEPS)
     )
     torch.manual_seed(recipe.seed)
-    torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
+    torch.set_num_threads(1)  # on matrices this small, threads spend a busy machine's time waiting
     rng = np.random.default_rng(recipe.seed)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     stopping, calibrating, final = (

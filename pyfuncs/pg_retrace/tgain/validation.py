@@ -30,7 +30,10 @@ def split(tracks: Tracks) -> tuple[Tracks, Tracks]:
     hour = (started + (tracks.t - started) // 3600 * 3600).astype(np.int64)
     scrambled = hour.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     scrambled = (scrambled ^ scrambled >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
-    held = scrambled % HELD_OUT_ONE_IN == 0
+    # Where the first eighth holds too little, the next trips in the same order make it up.
+    order = scrambled % HELD_OUT_ONE_IN + scrambled / 2**32
+    enough = np.sort(order[~np.isnan(tracks.x)])[:FEWEST_POSITIONS].max(initial=0)
+    held = (order < 1) | (order <= enough)
     new_trip = (np.diff(hour, prepend=hour[:1]) != 0) | (np.diff(tracks.trip, prepend=-1) != 0)
     tracks = tracks._replace(trip=np.cumsum(new_trip, dtype=np.int32))
     counts = [int((~np.isnan(tracks.x[side])).sum()) for side in (~held, held)]
@@ -38,7 +41,7 @@ def split(tracks: Tracks) -> tuple[Tracks, Tracks]:
         raise TooFewFixesError(
             f"too few fixes to train on: {counts[0]:,} to learn from and {counts[1]:,} held out, "
             f"where each needs {FEWEST_POSITIONS}",
-            f"One trip in {HELD_OUT_ONE_IN} is held out. Register a source with more trips. "
+            "Whole trips are held out. Register a source with more trips. "
             "Until then the shipped model serves.",
         )
     return take(tracks, ~held), take(tracks, held)
