@@ -14,6 +14,11 @@ from cython.cimports.pg_retrace.core.kernels.interrupt import check
 
 from pg_retrace.core.tables import Array, Tracks
 
+# The columns of the features, each shifted and scaled to about unit size:
+#    0-55  the rows before and the rows after; see `neighbours`
+#   56-62  the row: the guessed speed, reported speeds beside it, and its own or its rank's position
+#   63-79  the route; see `road`
+#   80-87  the smoother's velocity and doubt, the way to the route's point, and what kind of row it is
 FEATURES = 88
 ROUTE_VARIANCE = cython.declare(cython.double, 300)  # m², of a point on the route
 

@@ -11,6 +11,13 @@ from cython.cimports.pg_retrace.core.kernels.interrupt import check
 
 from pg_retrace.core.tables import Array, Tracks
 
+# The columns of the features, each shifted and scaled to about unit size:
+#    0-15  the driving before the gap and after it; see `context`
+#   16-24  the gap: its length, mean speed, time beside the usual and the free one, detour, how well known and
+#          how variable its roads are, and how far reported speeds agree with its length
+#   25-42  where other timetables put the vehicle, from the first estimate
+#   43-48  the row: how far into the gap it is, whether it was added, and its own speed
+#   49-55  the spacing of the rows around it
 FEATURES = 56
 
 # A timetable gives each place on the course a time, as a blend of the pace profile's running totals.
