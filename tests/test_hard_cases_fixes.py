@@ -386,3 +386,12 @@ def test_frequent_spikes_cost_no_sound_fix_at_speed(db):
         rows = restored(db, trace)
         assert flagged(rows) == dict.fromkeys(bad, "spike")
         assert trace.errors(rows).max() < 30
+
+
+@pytest.mark.parametrize("metres", [1500, 4600])
+def test_a_lasting_jump_breaks_the_trip_and_rejects_nothing(db, metres):
+    trace = drive([(0, 0), (2000, 0)])
+    trace.y[20:] += metres
+    rows = trace.call(db, "detect_anomalies")
+    assert {row.position_verdict for row in rows} == {"observed"}
+    assert [row.trip_id for row in rows] == [1] * 20 + [2] * (len(trace) - 20)

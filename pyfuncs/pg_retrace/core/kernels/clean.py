@@ -242,8 +242,22 @@ class Cleaner:
             self.position[self.sound[k]] = SPIKE
         while best >= 0:
             self.position[self.sound[best]] = OBSERVED
-            best = self.parent[best]
+            m = self.parent[best]
+            # Fixes that lead calmly up to a lasting jump, or on from it, are sound: the trip breaks there.
+            if m >= 0 and best - m > 2 and (self.is_calm(m, best - 1) or self.is_calm(m + 1, best)):
+                for k in range(m + 1, best):
+                    self.position[self.sound[k]] = OBSERVED
+            best = m
         return 0
+
+    @cython.cfunc
+    def is_calm(self, first: Index, last: Index) -> cython.bint:
+        """Whether every step from sound[first] to sound[last] is an ordinary one."""
+        for k in range(first, last):
+            a, b = self.sound[k], self.sound[k + 1]
+            if self.metres(a, b) > min(40 * (self.t[b] - self.t[a]) + 30, 500.0, self.stride[b]):
+                return False
+        return True
 
     @cython.cfunc
     def swerve(self, a: Index, i: Index, b: Index, unrest: float) -> float:
