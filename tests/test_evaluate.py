@@ -16,8 +16,9 @@ def scores(db, *query):
 def test_htb_beats_the_baselines_on_fixes_that_it_has_not_learned_from(db, dsn):
     town = Town(8)
     load_town(dsn, town)
-    load_drive(db, "fixes", drive_day(town, 30, 0, 5, 4, 1))
-    load_drive(db, "later", drive_day(town, 10, 1, 5, 4, 2))
+    for day in range(3):
+        load_drive(db, "fixes", drive_day(town, 30, day))
+    load_drive(db, "later", drive_day(town, 20, 3))
     db.execute("SELECT retrace.add_source('fixes')")
     db.execute("CALL retrace.refresh()")
 
