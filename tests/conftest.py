@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 from pytest_postgresql.janitor import DatabaseJanitor
 
+from builders import Streets
 from pg_retrace.admin.cluster import PORT, SUPERUSER, temporary_cluster
 
 pytest.register_assert_rewrite("scenes")
@@ -64,3 +65,10 @@ def notices(db):
     heard = []
     db.add_notice_handler(lambda notice: heard.append(notice.message_primary))
     return heard
+
+
+@pytest.fixture
+def grid(db):
+    streets = Streets.grid()
+    streets.load(db)
+    return streets

@@ -30,13 +30,6 @@ from scenes import (
 ROLLOVER_S = 1024 * 7 * 86400
 
 
-@pytest.fixture
-def grid(db):
-    streets = Streets.grid()
-    streets.load(db)
-    return streets
-
-
 def assert_one_tour_each(db, grid):
     assert [trip.metres for trip in trips(db)] == pytest.approx([1400] * len(SEEDS), abs=100)
     assert_cube(db, grid, TOUR_JUNCTIONS)

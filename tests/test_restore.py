@@ -16,13 +16,6 @@ RESTORE = "retrace.restore('TABLE fixes')"
 
 
 @pytest.fixture
-def grid(db):
-    streets = Streets.grid()
-    streets.load(db)
-    return streets
-
-
-@pytest.fixture
 def trace(db, grid):
     """In the table `fixes`: three fixes lost, a speed lost, and a spike."""
     holed = drive(TOUR)

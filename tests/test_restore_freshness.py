@@ -6,19 +6,12 @@ import numpy as np
 import psycopg
 import pytest
 
-from builders import Streets, drive
+from builders import drive
 from learning import one, refresh
 from scenes import learn
 
 STREET = [(100, 0), (700, 0)]
 SPEED = "SELECT retrace.htb_restore_velocity(ST_Point(10.0044, 52, 4326), '2024-05-06 08:00Z', 90)"
-
-
-@pytest.fixture
-def grid(db):
-    streets = Streets.grid()
-    streets.load(db)
-    return streets
 
 
 @pytest.fixture

@@ -24,9 +24,19 @@ def epoch_seconds(microseconds: Array) -> Array:
     return microseconds / 1e6 + SERVER_EPOCH_S
 
 
+def int8s(column: Array) -> bytes:
+    """Ready for `retrace._int8s`."""
+    return column.astype(np.int64).tobytes()
+
+
+def float8s(column: Array) -> bytes:
+    """Ready for `retrace._float8s`."""
+    return column.astype(np.float64).tobytes()
+
+
 def timestamps(seconds: Array) -> bytes:
     """Epoch seconds, ready for `retrace._timestamps`."""
-    return bytes(np.rint((seconds - SERVER_EPOCH_S) * 1e6).astype(np.int64).tobytes())
+    return int8s(np.rint((seconds - SERVER_EPOCH_S) * 1e6))
 
 
 def join(sent: list[bytes]) -> bytes:

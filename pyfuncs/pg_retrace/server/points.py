@@ -7,7 +7,7 @@ import numpy as np
 
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.kernels import sphere, wire
-from pg_retrace.core.tables import Array, Fixes
+from pg_retrace.core.tables import Array, Fixes, take
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import arrays, snapshot
 
@@ -76,7 +76,7 @@ class Reader:
             self.near_if_degrees += self._count(xyzm[0], xyzm[1])[1]
         ordinal = arrays.read(packed.ordinal) if packed.ordinal else np.arange(1, rows + 1)
         order = _order(fixes, ordinal)
-        return Fixes(*(column[order] for column in fixes)), Reported(
+        return take(fixes, order), Reported(
             ordinal[order], microseconds[order], ~no_time[order], xyzm[:, order], has_point[order],
             speed[order], ~no_speed[order], fix_id[order] if packed.fix_id else None, ~no_fix_id[order],
         )  # fmt: skip

@@ -35,23 +35,23 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
     return {
         "verdicts": list(map(json.dumps, counts)),
         "extents": extents,
-        "unit": _int8s(expand(unit_trips)[0] + 1),
+        "unit": arrays.int8s(expand(unit_trips)[0] + 1),
         "started_at": arrays.timestamps(trips.started),
         "ended_at": arrays.timestamps(trips.ended),
-        "fixes": _int8s(trips.fixes),
-        "trip_metres": _float8s(trips.metres),
-        "stops": _int8s(trips.stops),
-        "stopped_s": _float8s(trips.stopped_s),
+        "fixes": arrays.int8s(trips.fixes),
+        "trip_metres": arrays.float8s(trips.metres),
+        "stops": arrays.int8s(trips.stops),
+        "stopped_s": arrays.float8s(trips.stopped_s),
         "tracks": [stored for one in digests for stored in one.tracks],
-        "trip": _int8s(trip + 1),
-        "ordinal": _int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
-        "road_id": _int8s(passages.road_id),
+        "trip": arrays.int8s(trip + 1),
+        "ordinal": arrays.int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
+        "road_id": arrays.int8s(passages.road_id),
         "entered_at": arrays.timestamps(passages.entered),
         "exited_at": arrays.timestamps(passages.exited),
-        "metres": _float8s(passages.metres),
-        "seconds": _float8s(passages.seconds),
-        "weight": _float8s(passages.weight),
-        "partial": _int8s(passages.partial),
+        "metres": arrays.float8s(passages.metres),
+        "seconds": arrays.float8s(passages.seconds),
+        "weight": arrays.float8s(passages.weight),
+        "partial": arrays.int8s(passages.partial),
     }
 
 
@@ -60,7 +60,7 @@ def pack_tracks(tracks: list[bytes]) -> object:
     """One unit's stored trips, packed as if they had been read from the source."""
     plan = plpy.prepare("SELECT array_send(retrace._float8s($1)) AS packed", ["bytea"])
     fixes = track.unpack(tracks)
-    return plan.execute([_float8s(np.concatenate([[len(fixes.t)], *fixes[1:]]))])[0]["packed"]
+    return plan.execute([arrays.float8s(np.concatenate([[len(fixes.t)], *fixes[1:]]))])[0]["packed"]
 
 
 @entry
@@ -107,11 +107,3 @@ def _extent(lon: Array, lat: Array) -> str | None:
     placed = np.isfinite(lon) & np.isfinite(lat)
     lon, lat = lon[placed], lat[placed]
     return f"({lon.min()},{lat.min()}),({lon.max()},{lat.max()})" if len(lon) else None
-
-
-def _int8s(column: Array) -> bytes:
-    return column.astype(np.int64).tobytes()
-
-
-def _float8s(column: Array) -> bytes:
-    return column.astype(np.float64).tobytes()

@@ -7,7 +7,6 @@ from pg_retrace.core import traversals
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.match import match
 from pg_retrace.core.prepare import Prepared, prepare
-from pg_retrace.core.tables import Array
 from pg_retrace.core.verdicts import NAMES
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import arrays, entry, query, snapshot
@@ -33,7 +32,7 @@ def detect_anomalies(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_
     trip[prepared.rows] = prepared.tracks.trip + 1
     order = reported.ordinal.argsort()
     columns = {"trip": trip[prepared.original], "on_position": prepared.position, "on_speed": prepared.speed}
-    return {"verdicts": NAMES} | {name: _int8s(column[order]) for name, column in columns.items()}
+    return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
 
 @entry
@@ -52,17 +51,13 @@ def match_roads(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: 
     tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
     return {
         "breaks": traversals.BREAKS,
-        "trip": _int8s(passed.trip + 1),
-        "road_id": _int8s(passed.road_id),
+        "trip": arrays.int8s(passed.trip + 1),
+        "road_id": arrays.int8s(passed.road_id),
         "entered_at": arrays.timestamps(passed.entered),
         "exited_at": arrays.timestamps(passed.exited),
         "metres": passed.metres.tobytes(),
         "seconds": passed.seconds.tobytes(),
-        "partial": _int8s(passed.partial),
+        "partial": arrays.int8s(passed.partial),
         "confidence": (passed.weight / (1 + tied)).tobytes(),
-        "break_before": _int8s(traversals.breaks(prepared.tracks, found, passed, piece)),
+        "break_before": arrays.int8s(traversals.breaks(prepared.tracks, found, passed, piece)),
     }
-
-
-def _int8s(column: Array) -> bytes:
-    return bytes(column.astype(np.int64).tobytes())

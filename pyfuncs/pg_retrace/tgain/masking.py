@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.tables import Array, Tracks, concatenate, run_starts, take
+from pg_retrace.core.tables import Array, Tracks, concatenate, expand, run_starts, take
 from pg_retrace.tgain import windows
 
 PIECE = 4 * windows.LENGTH  # rows that share one pattern
@@ -26,7 +26,7 @@ class Pool:
 
     def __init__(self, tracks: Tracks) -> None:
         starts = run_starts(tracks.trip)
-        place = np.arange(len(tracks.t)) - np.repeat(starts[:-1], np.diff(starts))
+        _, place = expand(np.diff(starts))
         firsts = np.flatnonzero(place % PIECE == 0)
         lengths = np.diff(firsts, append=len(place))
         # Standing still teaches little, a short piece is mostly padding, and a dense one can be
@@ -42,10 +42,8 @@ class Pool:
     def draw(self, count: int, rng: np.random.Generator) -> Tracks:
         """So many pieces, with replacement, each as a trip of its own."""
         chosen = rng.choice(len(self._odds), count, p=self._odds)
-        firsts, lengths = self._firsts[chosen], self._lengths[chosen]
-        piece = np.repeat(np.arange(count, dtype=np.int32), lengths)
-        rows = np.arange(len(piece)) + (firsts - np.cumsum(lengths) + lengths)[piece]
-        return take(self._tracks, rows)._replace(trip=piece)
+        piece, nth = expand(self._lengths[chosen])
+        return take(self._tracks, self._firsts[chosen][piece] + nth)._replace(trip=piece)
 
 
 def join(parts: list[Tracks]) -> Tracks:
@@ -58,7 +56,7 @@ def hide(truth: Tracks, rng: np.random.Generator) -> Exercise:
     """Gives each trip a pattern: fixes lost at random, one fix a period, or one long outage."""
     starts = run_starts(truth.trip)
     firsts, lasts = starts[:-1], starts[1:] - 1
-    trip = np.repeat(np.arange(len(firsts)), np.diff(starts))
+    trip, _ = expand(np.diff(starts))
 
     def uniform(low: float = 0, high: float = 1) -> Array:
         return rng.uniform(low, high, len(firsts))[trip]
