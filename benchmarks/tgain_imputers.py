@@ -91,12 +91,16 @@ def miss_forest(windows: Array, hidden: Array) -> Imputer:
     return _iterative(IterativeImputer(forest), windows)
 
 
-def saits(windows: Array, hidden: Array) -> Imputer:
+def _annealed(rate: float, windows: Array) -> Adam:
+    """For one pass in batches of 64, at whose end the rate has fallen to zero."""
     steps = len(windows) // 64
-    schedule = LambdaLR(lambda step: max(min((step + 1) / 100, 1 - step / steps), 0))
+    return Adam(rate, lr_scheduler=LambdaLR(lambda step: max(min((step + 1) / 100, 1 - step / steps), 0)))
+
+
+def saits(windows: Array, hidden: Array) -> Imputer:
     model = SAITS(
         LENGTH, CHANNELS, n_layers=2, d_model=48, n_heads=4, d_k=12, d_v=12, d_ffn=96,
-        batch_size=64, epochs=1, optimizer=Adam(4e-3, lr_scheduler=schedule), device="cpu", verbose=False,
+        batch_size=64, epochs=1, optimizer=_annealed(4e-3, windows), device="cpu", verbose=False,
     )  # fmt: skip
     model.fit({"X": _blank(windows, hidden)})
     return lambda asked: model.impute({"X": asked})
@@ -106,14 +110,17 @@ def vae(windows: Array, hidden: Array) -> Imputer:
     """GP-VAE, the VAE for time series."""
     model = GPVAE(
         LENGTH, CHANNELS, latent_size=4, beta=0.001, window_size=7,
-        batch_size=64, epochs=1, optimizer=Adam(2e-3), device="cpu", verbose=False,
+        batch_size=64, epochs=1, optimizer=_annealed(2e-3, windows), device="cpu", verbose=False,
     )  # fmt: skip
     model.fit({"X": _blank(windows, hidden)})
     return lambda asked: model.impute({"X": asked}, n_sampling_times=5).mean(1)
 
 
 def gain(windows: Array, hidden: Array) -> Imputer:
-    """GAIN (Yoon, Jordon and van der Schaar, 2018), which neither library has."""
+    """GAIN (Yoon, Jordon and van der Schaar, 2018), which neither library has.
+
+    Like TGAIN, and unlike its paper, it is also scored on the entries that were hidden from it.
+    """
     width = LENGTH * CHANNELS
 
     def network() -> nn.Module:
@@ -127,19 +134,23 @@ def gain(windows: Array, hidden: Array) -> Imputer:
         return generator(torch.cat([noisy, 1 - missing.float()], 1))
 
     generator, discriminator = network(), network()
-    optimizers = [torch.optim.Adam(part.parameters(), 1e-3) for part in (discriminator, generator)]
+    optimizers = [torch.optim.Adam(part.parameters()) for part in (discriminator, generator)]
     cross_entropy = nn.functional.binary_cross_entropy_with_logits
-    for batch in torch.from_numpy(_blank(windows, hidden)).flatten(1).split(128) * 3:
+    questions, answers = (
+        torch.from_numpy(each).flatten(1).split(128) * 3 for each in (_blank(windows, hidden), windows)
+    )
+    for step, (batch, truth) in enumerate(zip(questions, answers, strict=True)):
         mask, made = 1 - batch.isnan().float(), generate(batch)
         completed = torch.where(batch.isnan(), made, batch)
         hint = torch.where(torch.rand_like(mask) < 0.9, mask, 0.5)
         for turn, optimizer in enumerate(optimizers):
             logits = discriminator(torch.cat([completed if turn else completed.detach(), hint], 1))
             if turn:
-                error = (made - completed.detach()).square().sum() / mask.sum()
+                error = (made - truth).abs().mean()
                 loss = cross_entropy(logits, torch.ones_like(mask), 1 - mask) + 100 * error
             else:
                 loss = cross_entropy(logits, mask)
+            optimizer.param_groups[0]["lr"] = 2e-3 * (1 - step / len(questions))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -147,10 +158,11 @@ def gain(windows: Array, hidden: Array) -> Imputer:
 
 
 # How it learns, from how many windows, and whether one model serves every share of missing fixes.
+# A seventh as many windows makes SAITS and GP-VAE up to a tenth worse.
 METHODS = {
     "MICE": (mice, 20_000, False),
-    "MissForest": (miss_forest, 6_000, True),
-    "GAIN": (gain, 60_000, True),
-    "GP-VAE": (vae, 40_000, True),
-    "SAITS": (saits, 100_000, True),
+    "MissForest": (miss_forest, 20_000, True),
+    "GAIN": (gain, 1_500_000, True),
+    "GP-VAE": (vae, 300_000, True),
+    "SAITS": (saits, 700_000, True),
 }

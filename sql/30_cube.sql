@@ -27,12 +27,30 @@ CREATE TABLE retrace._cube_weekly (
 );
 SELECT pg_extension_config_dump('retrace._cube_weekly', '');
 
--- Signed sums that are not in the two tables yet. Batches only append here, so they never wait for each other.
+-- Signed sums that are not in the two tables yet. Those of the shards come a cell to a row.
 CREATE TABLE retrace._cube_changes (LIKE retrace._cube_daily);
 SELECT pg_extension_config_dump('retrace._cube_changes', '');
 
--- The built-in sum of bigints takes a slow detour through numeric.
-CREATE AGGREGATE retrace._sum(bigint) (SFUNC = int8pl, STYPE = bigint);
+-- Those of a batch share one row. Batches only append here, so they never wait for each other.
+CREATE TABLE retrace._cube_queue (
+    change_id bigserial PRIMARY KEY,  -- a traversal is always added under a lower one than it is taken away
+    road_id bigint[] NOT NULL,
+    day bigint[] NOT NULL,  -- the date, in days from 1 January 2000
+    hour_bin bigint[] NOT NULL,
+    count bigint[] NOT NULL,
+    distance bigint[] NOT NULL,
+    duration bigint[] NOT NULL,
+    squares bigint[] NOT NULL
+);
+ALTER TABLE retrace._cube_queue
+    ALTER road_id SET STORAGE EXTERNAL, ALTER day SET STORAGE EXTERNAL, ALTER hour_bin SET STORAGE EXTERNAL,
+    ALTER count SET STORAGE EXTERNAL, ALTER distance SET STORAGE EXTERNAL, ALTER duration SET STORAGE EXTERNAL,
+    ALTER squares SET STORAGE EXTERNAL;  -- compressing them would cost more than all else
+SELECT pg_extension_config_dump('retrace._cube_queue', '');
+SELECT pg_extension_config_dump('retrace._cube_queue_change_id_seq', '');
+
+CREATE FUNCTION retrace._cube_is_behind() RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM retrace._cube_changes) OR EXISTS (SELECT FROM retrace._cube_queue);
 
 CREATE FUNCTION retrace._speed_stddev_kmh(count bigint, distance float8, duration float8, squares float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

@@ -6,7 +6,7 @@ CREATE UNLOGGED TABLE retrace._packed (
     fixes bigint NOT NULL,
     fingerprint bytea NOT NULL,
     refusal text,  -- why none of its fixes are learned
-    columns bytea  -- array_send of their number, all times, longitudes, latitudes and, if there are any, speeds and headings
+    columns bytea  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, speeds and headings
 );
 ALTER TABLE retrace._packed ALTER columns SET STORAGE EXTERNAL;
 
@@ -38,7 +38,7 @@ BEGIN
                    CASE WHEN $2[unit] THEN 'rollover' WHEN fixes > $3 THEN 'too_many' END,
                    CASE WHEN NOT $2[unit] AND fixes <= $3 THEN columns END
             FROM (SELECT unit, count(*) AS fixes, bit_xor(hashint8extended(fix_id, 0)) AS fix_ids,
-                         array_send(array_replace(  -- to the core, NaN is a missing value and infinity an invalid one
+                         retrace._bytes(array_replace(  -- to the core, NaN is a missing value and infinity an invalid one
                              count(*)::float8 || array_agg(date_part('epoch', ts)) || array_agg(ST_X(geom)) || array_agg(ST_Y(geom))
                              || CASE WHEN count(coalesce(speed_kmh, heading_deg)) > 0 THEN array_agg(speed_kmh) || array_agg(heading_deg) END,
                              'NaN', 'Infinity')) AS columns

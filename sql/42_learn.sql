@@ -4,7 +4,7 @@
 CREATE FUNCTION retrace._digest(
     units bytea[], OUT verdicts jsonb[], OUT extents box[],
     OUT unit bytea, OUT started_at bytea, OUT ended_at bytea, OUT fixes bytea, OUT trip_metres bytea,
-    OUT stops bytea, OUT stopped_s bytea, OUT tracks bytea[],
+    OUT stops bytea, OUT stopped_s bytea, OUT tracks bytea[], OUT routes bytea[],
     OUT trip bytea, OUT ordinal bytea, OUT road_id bytea, OUT entered_at bytea, OUT exited_at bytea,
     OUT metres bytea, OUT seconds bytea, OUT weight bytea, OUT partial bytea
 ) LANGUAGE plpython3u STABLE STRICT AS $$
@@ -20,14 +20,15 @@ DECLARE
     bin_s CONSTANT float8 := (SELECT date_part('epoch', bin) FROM retrace.settings);
 BEGIN
     PERFORM retrace._use_local_time();
-    INSERT INTO retrace._cube_changes
-    SELECT road_id, local::date, floor(date_part('epoch', local::time) / bin_s)::integer, sign * count(*),
-           sign * _sum((millionths * metres)::bigint), sign * _sum((millionths * seconds)::bigint),
-           sign * _sum((millionths * metres * metres / seconds)::bigint)
+    INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
+    SELECT array_agg(road_id), array_agg((local::date - '2000-01-01')::bigint),
+           array_agg(floor(date_part('epoch', local::time) / bin_s)::bigint), array_fill(sign::bigint, ARRAY[count(*)::integer]),
+           array_agg(sign * (millionths * metres)::bigint), array_agg(sign * (millionths * seconds)::bigint),
+           array_agg(sign * (millionths * metres * metres / seconds)::bigint)
     FROM (SELECT road_id, entered_at::timestamp AS local, metres::float8, seconds::float8, weight * 1e6::float8 AS millionths
           FROM retrace._traversals WHERE trip_id = ANY (trip_ids) OFFSET 0) AS passage
     WHERE millionths * seconds >= 1
-    GROUP BY 1, 2, 3;
+    HAVING count(*) > 0;
 END $$;
 
 CREATE FUNCTION retrace._erase_trips(unit_ids bigint[]) RETURNS void
@@ -50,19 +51,22 @@ BEGIN
     digest := retrace._digest(units);
     trip_ids := ARRAY(SELECT nextval('retrace._trips_trip_id_seq') FROM generate_series(1, cardinality(digest.tracks)));
 
-    INSERT INTO retrace._trips (trip_id, unit_id, started_at, ended_at, fixes, metres, stops, stopped_s, track, source_id, vehicle_id)
+    INSERT INTO retrace._trips (trip_id, unit_id, started_at, ended_at, fixes, metres, stops, stopped_s, track, route, source_id, vehicle_id)
     SELECT trip.*, unit.*
     FROM (SELECT unnest(trip_ids), unit_ids[unnest(retrace._int8s(digest.unit))] AS unit_id,
                  unnest(retrace._timestamps(digest.started_at)), unnest(retrace._timestamps(digest.ended_at)),
                  unnest(retrace._int8s(digest.fixes)), unnest(retrace._float8s(digest.trip_metres)),
-                 unnest(retrace._int8s(digest.stops)), unnest(retrace._float8s(digest.stopped_s)), unnest(digest.tracks)) AS trip,
+                 unnest(retrace._int8s(digest.stops)), unnest(retrace._float8s(digest.stopped_s)),
+                 unnest(digest.tracks), unnest(digest.routes)) AS trip,
          LATERAL (SELECT source_id, vehicle_id FROM retrace._units WHERE unit_id = trip.unit_id OFFSET 0) AS unit;
 
     INSERT INTO retrace._traversals (trip_id, ordinal, road_id, entered_at, exited_at, metres, seconds, weight, partial)
-    SELECT trip_ids[unnest(retrace._int8s(digest.trip))], unnest(retrace._int8s(digest.ordinal)), unnest(retrace._int8s(digest.road_id)),
-           unnest(retrace._timestamps(digest.entered_at)), unnest(retrace._timestamps(digest.exited_at)),
-           unnest(retrace._float8s(digest.metres)), unnest(retrace._float8s(digest.seconds)),
-           unnest(retrace._float8s(digest.weight)), unnest(retrace._int8s(digest.partial)) <> 0;
+    SELECT trip_ids[trip[i]], ordinal[i], road_id[i], entered_at[i], exited_at[i], metres[i], seconds[i], weight[i], partial[i] <> 0
+    FROM (SELECT retrace._int8s(digest.trip), retrace._int8s(digest.ordinal), retrace._int8s(digest.road_id),
+                 retrace._timestamps(digest.entered_at), retrace._timestamps(digest.exited_at), retrace._float8s(digest.metres),
+                 retrace._float8s(digest.seconds), retrace._float8s(digest.weight), retrace._int8s(digest.partial) OFFSET 0
+         ) AS passed (trip, ordinal, road_id, entered_at, exited_at, metres, seconds, weight, partial),
+         LATERAL (SELECT generate_series(1, cardinality(trip)) AS i) AS places;
     PERFORM retrace._change_cube(trip_ids, 1);
 
     -- An archived day keeps the verdicts on its original rows, of which only the sound ones are stored.

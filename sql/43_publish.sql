@@ -2,49 +2,75 @@
 -- It is cut into chores, which several refreshes share, and which never overlap with batches.
 
 CREATE TABLE retrace._chores (
-    chore text NOT NULL CHECK (chore IN ('fit', 'fold', 'tdc', 'warm')),
-    part integer NOT NULL DEFAULT 0,
-    PRIMARY KEY (chore, part)
+    chore text PRIMARY KEY CHECK (chore IN ('fit', 'fold', 'tdc', 'warm'))
 );
 
-CREATE FUNCTION retrace._fold_parts() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 4;
-
--- Adds signed sums to a table of cells. `key` is its date or day column, and `changes` a query for its columns.
--- The planner is held to the index, so that the cost follows the changes and not the cube.
-CREATE FUNCTION retrace._add_to_cells(cells regclass, key name, changes text) RETURNS void
+-- Adds signed sums to a table of cells. `key` is its date or day column, and `changes` a query for its columns with a
+-- row for each cell, which may read `numbers` as $1. The planner is held to the index, so that the cost follows the
+-- changes and not the cube.
+CREATE FUNCTION retrace._add_to_cells(cells regclass, key name, changes text, numbers bigint[] DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET work_mem = '64MB'
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_hashagg = off AS $$
+DECLARE
+    listed CONSTANT text := format('(%s) AS change (road_id, key, hour_bin, count, distance, duration, squares)', changes);
+    is_empty boolean;
 BEGIN
-    EXECUTE format($sql$
-        MERGE INTO %1$s AS cell
-        USING (SELECT road_id, key, hour_bin, _sum(count), _sum(distance), _sum(duration), _sum(squares)
-               FROM (%3$s) AS change (road_id, key, hour_bin, count, distance, duration, squares) GROUP BY %4$s
-        ) AS change (road_id, key, hour_bin, count, distance, duration, squares)
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', cells) INTO is_empty;
+    EXECUTE format(CASE WHEN is_empty THEN 'INSERT INTO %1$s SELECT * FROM %3$s WHERE count > 0' ELSE $sql$
+        MERGE INTO %1$s AS cell USING %3$s
         ON (cell.road_id, cell.%2$I, cell.hour_bin) = (change.road_id, change.key, change.hour_bin)
         WHEN MATCHED AND cell.count + change.count = 0 THEN DELETE
         WHEN MATCHED AND (change.count, change.distance, change.duration, change.squares) <> (0, 0, 0, 0) THEN
             UPDATE SET count = cell.count + change.count, distance = cell.distance + change.distance,
                        duration = cell.duration + change.duration, squares = cell.squares + change.squares
         WHEN NOT MATCHED AND change.count > 0 THEN
-            INSERT VALUES (change.road_id, change.key, change.hour_bin, change.count, change.distance, change.duration, change.squares)$sql$,
-        cells, key, changes, CASE key WHEN 'date' THEN '2, 1, 3' ELSE '1, 2, 3' END);  -- the order in which they are stored
+            INSERT VALUES (change.road_id, change.key, change.hour_bin, change.count, change.distance, change.duration, change.squares)$sql$ END,
+        cells, key, listed)
+    USING numbers;
 END $$;
 
--- Moves the changes of one share of the roads into the cube.
-CREATE FUNCTION retrace._fold(part integer) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off AS $$
+-- The changes up to one, summed by date and then by weekday. For _int8s: seven numbers a cell, as in _cube_queue.
+CREATE FUNCTION retrace._summed_changes(last_change_id bigint)
+RETURNS TABLE (weekly boolean, cells bytea) LANGUAGE plpython3u STRICT AS $$
+from pg_retrace.server import fold
+return fold.summed(last_change_id)
+$$;
+
+-- Moves the oldest changes into the cube, as many as memory easily holds. Returns whether that was all of them.
+CREATE FUNCTION retrace._fold_some() RETURNS boolean
+LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET enable_hashagg = off AS $$
 DECLARE
-    share CONSTANT text := format('FROM retrace._cube_changes WHERE abs(road_id %% %s) = %s', retrace._fold_parts(), part);
+    most_bytes CONSTANT integer := 8 * 1500000;  -- in each column
+    last_change_id bigint;
+    summed record;
 BEGIN
-    PERFORM retrace._add_to_cells('retrace._cube_daily', 'date', 'SELECT * ' || share);
-    PERFORM retrace._add_to_cells('retrace._cube_weekly', 'day',
-        'SELECT road_id, date_part(''isodow'', date)::integer, hour_bin, count, distance, duration, squares ' || share);
-    EXECUTE 'DELETE ' || share;
+    WITH taken AS (DELETE FROM retrace._cube_changes RETURNING *)  -- they go to the front of the queue
+    INSERT INTO retrace._cube_queue
+    SELECT -nextval('retrace._cube_queue_change_id_seq'), array_agg(road_id), array_agg((date - '2000-01-01')::bigint),
+           array_agg(hour_bin::bigint), array_agg(count), array_agg(distance), array_agg(duration), array_agg(squares)
+    FROM taken GROUP BY date, road_id % 16;
+
+    SELECT max(change_id) INTO last_change_id FROM (
+        SELECT change_id, sum(pg_column_size(count)) OVER (ORDER BY change_id) - pg_column_size(count) AS bytes_before
+        FROM retrace._cube_queue) AS queued
+    WHERE bytes_before < most_bytes;
+    FOR summed IN SELECT * FROM retrace._summed_changes(last_change_id) LOOP  -- none if it is NULL
+        PERFORM retrace._add_to_cells(
+            CASE WHEN summed.weekly THEN 'retrace._cube_weekly' ELSE 'retrace._cube_daily' END::regclass,
+            CASE WHEN summed.weekly THEN 'day' ELSE 'date' END,
+            format('SELECT $1[i], %s $1[i + 1]::integer, $1[i + 2]::integer, $1[i + 3], $1[i + 4], $1[i + 5], $1[i + 6]
+                    FROM (SELECT generate_series(1, cardinality($1), 7) AS i) AS places',
+                   CASE WHEN NOT summed.weekly THEN 'date ''2000-01-01'' +' END),
+            retrace._int8s(summed.cells));
+    END LOOP;
+    DELETE FROM retrace._cube_queue WHERE change_id <= last_change_id;
+    RETURN NOT EXISTS (SELECT FROM retrace._cube_queue);
 END $$;
 
--- Only its owner may refresh a materialized view.
+-- Only its owner may refresh a materialized view. Without merge joins, doing so concurrently takes quadratic time.
 CREATE FUNCTION retrace._refresh_tdc() RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '64MB' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '64MB'
+SET enable_mergejoin = on AS $$
 BEGIN
     REFRESH MATERIALIZED VIEW CONCURRENTLY retrace.tdc;
     UPDATE retrace._state SET learned_token = gen_random_uuid();
@@ -52,7 +78,7 @@ END $$;
 
 -- Every trip with its lot. The trips with the lowest lots are a sample that does not depend on the order of learning.
 CREATE VIEW retrace._lots AS
-SELECT hashtextextended(vehicle_id, date_part('epoch', started_at)::bigint) AS lot, fixes, track FROM retrace._trips;
+SELECT hashtextextended(vehicle_id, date_part('epoch', started_at)::bigint) AS lot, fixes, track, route FROM retrace._trips;
 
 -- Fits on the lowest lots of `lots`, a relation like _lots. NULL if it has no trips.
 CREATE FUNCTION retrace._fit_model(lots regclass) RETURNS bytea LANGUAGE plpython3u STABLE STRICT AS $$
@@ -81,10 +107,8 @@ RETURN coalesce(
 CREATE FUNCTION retrace._plan_chores() RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    IF EXISTS (SELECT FROM retrace._cube_changes) THEN
-        INSERT INTO retrace._chores
-        SELECT 'fold', generate_series(0, retrace._fold_parts() - 1) UNION ALL VALUES ('tdc', 0), ('warm', 0)
-        ON CONFLICT DO NOTHING;
+    IF retrace._cube_is_behind() THEN
+        INSERT INTO retrace._chores VALUES ('fold'), ('tdc'), ('warm') ON CONFLICT DO NOTHING;
     END IF;
     IF retrace._fit_is_due() THEN
         INSERT INTO retrace._chores VALUES ('fit'), ('warm') ON CONFLICT DO NOTHING;
@@ -96,21 +120,22 @@ CREATE FUNCTION retrace._do_chore() RETURNS boolean
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
     claimed retrace._chores;
+    is_done boolean := true;
 BEGIN
     SELECT * INTO claimed FROM retrace._chores AS this
     WHERE NOT EXISTS (SELECT FROM retrace._chores AS first
                       WHERE (first.chore, this.chore) IN (('fold', 'tdc'), ('tdc', 'warm'), ('fit', 'warm')))
-    ORDER BY chore, part LIMIT 1 FOR UPDATE SKIP LOCKED;
+    ORDER BY chore LIMIT 1 FOR UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
     CASE claimed.chore
         WHEN 'fit' THEN PERFORM retrace._store_model(retrace._fit_model('retrace._lots'), (SELECT sum(fixes) FROM retrace._trips));
-        WHEN 'fold' THEN PERFORM retrace._fold(claimed.part);
+        WHEN 'fold' THEN is_done := retrace._fold_some();
         WHEN 'tdc' THEN PERFORM retrace._refresh_tdc();
         WHEN 'warm' THEN PERFORM retrace._warm();
     END CASE;
-    DELETE FROM retrace._chores WHERE (chore, part) = (claimed.chore, claimed.part);
+    DELETE FROM retrace._chores WHERE chore = claimed.chore AND is_done;
     RETURN true;
 END $$;
 

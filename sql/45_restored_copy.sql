@@ -77,7 +77,7 @@ BEGIN
     FOR job IN
         SELECT registered, kept FROM retrace.sources AS registered JOIN retrace.restored_copies AS kept USING (source_id)
         WHERE error IS NULL AND NOT retrace._has_backlog() AND NOT retrace._fit_is_due()
-          AND NOT EXISTS (SELECT FROM retrace._cube_changes) AND NOT EXISTS (SELECT FROM retrace._chores)
+          AND NOT retrace._cube_is_behind() AND NOT EXISTS (SELECT FROM retrace._chores)
     LOOP
         OPEN candidates FOR
             SELECT uncopied_id, fixes FROM retrace._uncopied WHERE source_id = (job.kept).source_id

@@ -28,6 +28,7 @@ BEGIN
 
     -- The cube is always the sum of the traversals by the clock in force.
     DELETE FROM retrace._cube_changes;
+    DELETE FROM retrace._cube_queue;
     DELETE FROM retrace._cube_daily;
     DELETE FROM retrace._cube_weekly;
     DELETE FROM retrace._cube_elsewhere;

@@ -5,9 +5,9 @@ CREATE FUNCTION retrace._road_columns(
     OUT metres bytea, OUT vertices bytea, OUT points bytea)
 LANGUAGE sql STABLE SET jit = off
 BEGIN ATOMIC
-    SELECT array_send(array_agg(r.road_id)), array_send(array_agg(r.source)), array_send(array_agg(r.target)),
-           array_agg(r.class), array_send(array_agg(r.speed_limit_kmh::float8)), array_send(array_agg(r.length_m)),
-           array_send(array_agg(ST_NPoints(r.geom)::int8)),
+    SELECT retrace._bytes(array_agg(r.road_id)), retrace._bytes(array_agg(r.source)), retrace._bytes(array_agg(r.target)),
+           array_agg(r.class), retrace._bytes(array_agg(r.speed_limit_kmh::float8)), retrace._bytes(array_agg(r.length_m)),
+           retrace._bytes(array_agg(ST_NPoints(r.geom)::int8)),
            string_agg(substr(ST_AsBinary(r.geom, 'NDR'), 10), '')  -- the coordinates, without the header
     FROM (SELECT * FROM retrace.roads WHERE ST_NPoints(geom) > 1 ORDER BY road_id) AS r;
 END;
@@ -16,19 +16,22 @@ CREATE FUNCTION retrace._cube_columns(
     OUT road_id bytea, OUT day bytea, OUT hour_bin bytea, OUT passes bytea, OUT metres bytea, OUT seconds bytea)
 LANGUAGE sql STABLE SET jit = off
 BEGIN ATOMIC
-    SELECT array_send(array_agg(c.road_id)), array_send(array_agg(c.day::int8)),
-           array_send(array_agg(c.hour_bin::int8)), array_send(array_agg(c.count::float8)),
-           array_send(array_agg(c.metres::float8)), array_send(array_agg(c.seconds::float8))
+    SELECT retrace._bytes(array_agg(c.road_id)), retrace._bytes(array_agg(c.day::int8)),
+           retrace._bytes(array_agg(c.hour_bin::int8)), retrace._bytes(array_agg(c.count::float8)),
+           retrace._bytes(array_agg(c.metres::float8)), retrace._bytes(array_agg(c.seconds::float8))
     FROM retrace.tdc AS c;
 END;
 
-CREATE FUNCTION retrace._type_names(types oid[]) RETURNS text[] LANGUAGE sql STABLE
-RETURN ARRAY(
-    SELECT CASE WHEN base.typname IN ('geometry', 'geography') THEN base.typname::text ELSE format_type(base.oid, NULL) END
-    FROM unnest(types) WITH ORDINALITY AS given (oid, place)
-    JOIN pg_type USING (oid)
-    JOIN pg_type AS base ON base.oid = coalesce(nullif(pg_type.typbasetype, 0), pg_type.oid)
-    ORDER BY place);
+-- With domains resolved. In PL/pgSQL, which keeps its plan.
+CREATE FUNCTION retrace._type_names(types oid[]) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT (SELECT CASE WHEN base.typname IN ('geometry', 'geography') THEN base.typname::text ELSE format_type(base.oid, NULL) END
+                FROM pg_type JOIN pg_type AS base ON base.oid = coalesce(nullif(pg_type.typbasetype, 0), pg_type.oid)
+                WHERE pg_type.oid = given)
+        FROM unnest(types) AS given);
+END $$;
 
 -- NULL if a point has no place in the target system.
 CREATE FUNCTION retrace._transform(wkb bytea, source int, target int) RETURNS bytea
@@ -60,10 +63,10 @@ BEGIN
             'Give each array one element for each fix, with NULL where a value is missing.');
     END IF;
     IF fixes > 0 THEN
-        ts := array_send(times);
+        ts := retrace._bytes(times);
         points := string_agg(coalesce(ST_AsEWKB(geom), '\x02'), '') FROM unnest(geoms) AS geom;
-        speed_kmh := array_send(speeds);
-        heading_deg := array_send(headings);
+        speed_kmh := retrace._bytes(speeds);
+        heading_deg := retrace._bytes(headings);
         RETURN NEXT;
     END IF;
 END $$;

@@ -22,14 +22,14 @@ BEGIN ATOMIC
            retrace._float8s(p.rejected_speed_kmh);
 END;
 
+-- NaN stands for a coordinate that the point does not have.
 CREATE FUNCTION retrace._point(x float8, y float8, z float8, m float8, srid int) RETURNS geometry
 LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN z IS NULL AND m IS NULL THEN ST_Point(x, y, srid)
-            WHEN m IS NULL THEN ST_PointZ(x, y, z, srid)
-            WHEN z IS NULL THEN ST_PointM(x, y, m, srid)
+RETURN CASE WHEN z = 'NaN' THEN CASE WHEN m = 'NaN' THEN ST_Point(x, y, srid) ELSE ST_PointM(x, y, m, srid) END
+            WHEN m = 'NaN' THEN ST_PointZ(x, y, z, srid)
             ELSE ST_PointZM(x, y, z, m, srid) END;
 
--- `code` is put together in pg_retrace.server.restore.
+-- `code` is put together in pg_retrace.core.kernels.rows. A subscript costs far less than an unnest, and nothing if unused.
 CREATE FUNCTION retrace._rows(b retrace._batch)
 RETURNS TABLE (
     vehicle_id text, trip_id int, fix_id bigint, ordinal bigint, ts timestamptz, geom geometry,
@@ -37,31 +37,21 @@ RETURNS TABLE (
     radius_m float8, rejected_geom geometry, rejected_speed_kmh float8)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT r.vehicle, nullif(r.code >> 32, 0)::int,
-           CASE WHEN r.code & (1 << 17) <> 0 THEN r.fix_id END,
-           nullif(r.ordinal, 0),
-           CASE WHEN r.code & (1 << 16) <> 0 THEN r.ts END,
-           CASE WHEN r.code & 255 = 0 THEN retrace._point(r.x, r.y, nullif(r.z, 'NaN'), nullif(r.m, 'NaN'), b.srid)
-                WHEN r.x <> 'NaN' THEN ST_Point(r.x, r.y, b.srid) END,
-           nullif(r.speed_kmh, 'NaN'), nullif(r.heading_deg, 'NaN'),
-           CASE WHEN r.code & (1 << 20) <> 0 THEN r.road_id END,
-           b.sources[(r.code & 255) + 1], b.sources[(r.code >> 8 & 255) + 1],
-           nullif(r.radius_m, 'NaN'),
-           CASE WHEN r.code & (1 << 18) <> 0
-                THEN retrace._point(r.rejected_x, r.rejected_y, nullif(r.z, 'NaN'), nullif(r.m, 'NaN'), b.srid) END,
-           CASE WHEN r.code & (1 << 19) <> 0 THEN r.rejected_speed_kmh END
-    FROM (
-        SELECT v.vehicle, unnest(b.code[low:high]) AS code, unnest(b.ordinal[low:high]) AS ordinal,
-               unnest(b.fix_id[low:high]) AS fix_id, unnest(b.road_id[low:high]) AS road_id,
-               unnest(b.ts[low:high]) AS ts, unnest(b.x[low:high]) AS x, unnest(b.y[low:high]) AS y,
-               unnest(b.z[low:high]) AS z, unnest(b.m[low:high]) AS m,
-               unnest(b.speed_kmh[low:high]) AS speed_kmh, unnest(b.heading_deg[low:high]) AS heading_deg,
-               unnest(b.radius_m[low:high]) AS radius_m, unnest(b.rejected_x[low:high]) AS rejected_x,
-               unnest(b.rejected_y[low:high]) AS rejected_y,
-               unnest(b.rejected_speed_kmh[low:high]) AS rejected_speed_kmh
-        FROM (SELECT vehicle, b.starts[place] + 1 AS low, b.starts[place + 1] AS high
-              FROM unnest(b.vehicles) WITH ORDINALITY AS listed (vehicle, place)) AS v
-    ) AS r;
+    SELECT vehicle, nullif(b.code[i] >> 32, 0)::int,
+           CASE WHEN b.code[i] & (1 << 17) <> 0 THEN b.fix_id[i] END,
+           nullif(b.ordinal[i], 0),
+           CASE WHEN b.code[i] & (1 << 16) <> 0 THEN b.ts[i] END,
+           CASE WHEN b.z IS NOT NULL AND b.code[i] & 255 = 0 THEN retrace._point(b.x[i], b.y[i], b.z[i], b.m[i], b.srid)
+                WHEN b.x[i] <> 'NaN' THEN ST_Point(b.x[i], b.y[i], b.srid) END,
+           nullif(b.speed_kmh[i], 'NaN'), nullif(b.heading_deg[i], 'NaN'),
+           CASE WHEN b.code[i] & (1 << 20) <> 0 THEN b.road_id[i] END,
+           b.sources[(b.code[i] & 255) + 1], b.sources[(b.code[i] >> 8 & 255) + 1],
+           nullif(b.radius_m[i], 'NaN'),
+           CASE WHEN b.code[i] & (1 << 18) <> 0
+                THEN retrace._point(b.rejected_x[i], b.rejected_y[i], coalesce(b.z[i], 'NaN'), coalesce(b.m[i], 'NaN'), b.srid) END,
+           CASE WHEN b.code[i] & (1 << 19) <> 0 THEN b.rejected_speed_kmh[i] END
+    FROM unnest(b.vehicles, b.starts, b.starts[2:]) AS listed (vehicle, low, high),
+         LATERAL (SELECT generate_series(low + 1, high) AS i) AS places;  -- naming `b` in here would copy all of it
 END;
 
 CREATE FUNCTION retrace._python_restore_query(query text, every_s float8, method text, model text)

@@ -25,7 +25,8 @@ END $$;
 
 -- The date is the unit's, so that a filter on it need not read every trip.
 CREATE VIEW retrace._dated_trips AS
-SELECT _trips.*, date, (SELECT name FROM retrace.sources WHERE source_id = _trips.source_id) AS source,
+SELECT trip_id, unit_id, started_at, ended_at, metres, stopped_s, _trips.source_id, _trips.fixes, stops, _trips.vehicle_id, track,
+       date, (SELECT name FROM retrace.sources WHERE source_id = _trips.source_id) AS source,
        started_at AT TIME ZONE (SELECT timezone FROM retrace.settings) AS local_start,
        ended_at AT TIME ZONE (SELECT timezone FROM retrace.settings) AS local_end,
        date_part('epoch', ended_at - started_at) AS duration_s

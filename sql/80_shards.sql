@@ -13,6 +13,9 @@ CREATE TABLE retrace._cube_elsewhere (LIKE retrace._cube_weekly, merged_at times
 SELECT pg_extension_config_dump('retrace._handbacks', '');
 SELECT pg_extension_config_dump('retrace._cube_elsewhere', '');
 
+-- The built-in sum of bigints takes a slow detour through numeric.
+CREATE AGGREGATE retrace._sum(bigint) (SFUNC = int8pl, STYPE = bigint);
+
 CREATE FUNCTION retrace._take_handback() RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
@@ -23,10 +26,10 @@ BEGIN
         RETURN;
     END IF;
     PERFORM retrace._add_to_cells('retrace._cube_weekly', 'day', $sql$
-        SELECT road_id, day, hour_bin, sign * count, sign * distance, sign * duration, sign * squares
+        SELECT road_id, day, hour_bin, _sum(sign * count), _sum(sign * distance), _sum(sign * duration), _sum(sign * squares)
         FROM retrace._cube_elsewhere, LATERAL (SELECT CASE
             WHEN merged_at = (SELECT merged_at FROM retrace._handbacks WHERE taken) THEN -1
-            WHEN merged_at = $sql$ || quote_literal(latest.merged_at) || ' THEN 1 ELSE 0 END) AS signs (sign)');
+            WHEN merged_at = $sql$ || quote_literal(latest.merged_at) || ' THEN 1 ELSE 0 END) AS signs (sign) GROUP BY 1, 2, 3');
     DELETE FROM retrace._cube_elsewhere WHERE merged_at < latest.merged_at;
     DELETE FROM retrace._handbacks WHERE merged_at < latest.merged_at;
     UPDATE retrace._handbacks SET taken = true, model = NULL WHERE merged_at = latest.merged_at;

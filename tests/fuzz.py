@@ -17,13 +17,13 @@ from collections import Counter
 
 import numpy as np
 
-from pg_retrace.core import fit, habits, model, track, traversals
+from pg_retrace.core import fit, habits, model, path, route, track, traversals
 from pg_retrace.core import graph as graphs
 from pg_retrace.core.clock import Clock
 from pg_retrace.core.digest import digest
 from pg_retrace.core.kernels import wire
 from pg_retrace.core.match import match_plainly
-from pg_retrace.core.prepare import prepare
+from pg_retrace.core.prepare import prepare, prepare_sound
 from pg_retrace.core.restore import Knowledge, restore
 from pg_retrace.core.tables import Fixes, concatenate, take
 from pg_retrace.core.traffic import Streets
@@ -133,7 +133,7 @@ def check_restored(fixes, restored):
 
 
 def check_digest(fixes, digested):
-    assert digested.quality.fixes.sum() == len(fixes.t), "a fix is not accounted for"
+    assert digested.verdicts.sum() == len(fixes.t), "a fix is not accounted for"
     passed = digested.traversals
     assert all(np.isfinite(column).all() for column in (*passed, *digested.trips)), "not a number"
     assert (passed.exited >= passed.entered).all() and (passed.metres >= 0).all(), "driven backwards"
@@ -152,20 +152,24 @@ def fuzz_core(rng, tally):
     digested = digest(fixes, graph)
     check_digest(fixes, digested)
     for stored in digested.tracks[:3]:
-        lon, lat, t = track.path(stored, graph)
+        lon, lat, t = path.path(stored, graph)
         assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
     fitted = model.Model()
     if digested.tracks and rng.random() < 0.05:
-        fitted = model.loads(fit.fit(digested.tracks, graph, clock))
+        fitted = model.loads(fit.fit(list(map(track.Stored, digested.tracks, digested.routes)), graph, clock))
         tally["fits"] += 1
     streets = None
     if graph:
         prepared = prepare(fixes, graph.origin)
         found = match_plainly(graph, prepared)
         traversals.breaks(prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
-        seen, cells = habits.observe(graph, prepared.tracks, found, clock)
+        seen, cells = habits.observe(graph, [(prepared.tracks, found)], clock)
         if rng.random() < 0.1:  # what was learned meets another map
             graph, cells = graphs.build(make_roads(rng, origin)[0]), take(cells, slice(0))
+        if digested.tracks:
+            stored = prepare_sound(track.unpack(digested.tracks), graph.origin)
+            if again := route.unpack(digested.routes, graph, stored):
+                habits.observe(graph, [(stored.tracks, again)], clock)
         streets = Streets.learn(graph, habits.merge([seen]), habits.merge_cells([cells]), clock.bins)
         for row in rng.integers(len(fixes.t), size=5):
             speed = streets.reader.speed_at(
@@ -192,7 +196,11 @@ def mutated(rng, data):
 
 def fuzz_bytes(rng):
     count = int(rng.integers(5))
-    array = struct.pack(">5i", 1, 0, 701, count, 1) + struct.pack(">id", 8, 1.5) * count
+    array = pick(
+        rng,
+        struct.pack("=5i", 1, 0, 701, count, 1) + struct.pack("=d", 1.5) * count,
+        struct.pack("=5iQ", 1, 32, 701, count, 1, 0b1101) + struct.pack("=d", 1.5) * count,
+    )
     point = pick(
         rng,
         struct.pack("<BIIdd", 1, 0x20000001, 4326, 1, 2),
@@ -200,9 +208,11 @@ def fuzz_bytes(rng):
         b"\2",
     )
     with contextlib.suppress(RetraceError):
-        wire.read_array(mutated(rng, array))
+        wire.read_arrays(
+            [mutated(rng, array), array], np.empty(2 * count, np.int64), np.empty(2 * count, bool)
+        )
     with contextlib.suppress(RetraceError):
-        wire.read_points(mutated(rng, point * count), count + pick(rng, 0, 0, 1))
+        wire.read_points(mutated(rng, point * count), np.empty(count + pick(rng, 0, 0, 1), bool))
 
 
 def play(seed, tally):

@@ -10,8 +10,8 @@ import fuzz
 @pytest.mark.filterwarnings("error")
 def test_hostile_input_is_handled_or_refused():
     tally = Counter()
-    for seed in range(200):
+    for seed in range(400):
         print("seed", seed)
         fuzz.play(seed, tally)
-    assert tally["refusals"] < 20
+    assert tally["refusals"] < 40
     assert tally["fits"] > 2 and tally["traversals"] > 1000 and tally["restored_on_roads"] > 1000

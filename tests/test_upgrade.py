@@ -1,14 +1,22 @@
 """An upgraded database equals a fresh one, and keeps its data."""
 
+import json
+import lzma
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
 import psycopg
 import pytest
 from psycopg import errors
 
-from learning import answers, learn_town, learned, refresh, rows
+from learning import answers, learn_town, learned, one, rebuilt, refresh, rows
 from pg_retrace import __version__
 from pg_retrace.admin.installation import extension_files
 from pg_retrace.admin.upgrade import upgrade_scripts
 
+RELEASED = Path(__file__).parent / "released"
 IN_SCHEMA = "= 'retrace'::regnamespace"
 CATALOG = [
     f"""SELECT oid::regprocedure::text, CASE WHEN prokind <> 'a' THEN pg_get_functiondef(oid) END,
@@ -52,6 +60,38 @@ def test_an_update_reloads_every_routine_comment_and_grant_and_keeps_the_data(db
     db.execute("DELETE FROM fixes WHERE vehicle_id = 2")
     refresh(db)
     assert learned(db) != before[0]
+
+
+@pytest.mark.parametrize("release", sorted(path.name for path in RELEASED.glob("*/")))
+@pytest.mark.parametrize("way", ["update", "dump"])
+def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
+    """tests/released/README.md says what the dump holds. It was taken in the midst of a refresh."""
+
+    def read(name):
+        return lzma.decompress((RELEASED / release / f"{name}.xz").read_bytes())
+
+    fresh = catalog(db)
+    if way == "update":
+        (cluster.extensions / f"retrace--{release}.sql").write_bytes(read("extension.sql"))
+        db.execute(f"DROP EXTENSION retrace; CREATE EXTENSION retrace VERSION '{release}'")
+    psql = [cluster.installation.bindir / "psql", "--quiet", "--set=ON_ERROR_STOP=1", dsn]
+    dump = re.sub(rb"^(CREATE SCHEMA retrace;|\\(un)?restrict .*)$", b"", read("dump.sql"), flags=re.M)
+    subprocess.run(psql, input=dump, check=True, stdout=subprocess.DEVNULL)
+    stored = learned(db)
+    assert all(stored.values()) and one(db, "SELECT count(*) FROM retrace._cube_changes")
+    db.execute("ALTER EXTENSION retrace UPDATE")
+    assert catalog(db) == fresh
+    assert learned(db) == stored
+
+    # The release's own models give the release's own answers.
+    for query, expected in json.loads(read("answers.json")).items():
+        assert np.median(np.abs(np.subtract(db.execute(query).fetchall(), expected))) < 1e-3
+    assert one(db, "SELECT count(*) FROM retrace.evaluate()")  # fits on trips that have no stored route
+    db.execute("DELETE FROM fixes WHERE vehicle_id = 2")
+    if way == "dump":
+        db.execute("SELECT retrace.relearn()")
+    refresh(db)
+    assert learned(db) == rebuilt(db) != stored
 
 
 def test_a_migration_that_changes_a_table(cluster, db, new_database, tmp_path):

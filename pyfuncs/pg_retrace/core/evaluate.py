@@ -30,18 +30,19 @@ class Score(NamedTuple):
     speed_mae_kmh: float | None
 
 
-def on_stored(tracks: list[bytes], graph: Graph | None, clock: Clock) -> list[Score]:
+def on_stored(trips: list[track.Stored], graph: Graph | None, clock: Clock) -> list[Score]:
     """Learns anew from the earlier trips, and tests on the latest fifth."""
-    tracks = sorted(tracks, key=track.order)
-    from_end = np.cumsum([track.size(one) for one in reversed(tracks)])
-    cut = len(tracks) - max(int(np.searchsorted(from_end, min(from_end[-1] / 5, MAX_FIXES))), 1)
-    fitted, cells = fit.learn(tracks[:cut], graph, clock)
+    trips = sorted(trips, key=track.order)
+    from_end = np.cumsum([track.size(trip.track) for trip in reversed(trips)])
+    cut = len(trips) - max(int(np.searchsorted(from_end, min(from_end[-1] / 5, MAX_FIXES))), 1)
+    fitted, cells = fit.learn(trips[:cut], graph, clock)
     streets = Streets.learn(graph, fitted.habits, cells, clock.bins) if graph else None
-    return on_fixes(track.unpack(tracks[cut:]), Knowledge(streets, fitted.corrections, clock))
+    latest = track.unpack([trip.track for trip in trips[cut:]])
+    return on_fixes(latest, Knowledge(streets, fitted.corrections, clock))
 
 
 def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
-    prepared = prepare(fixes, knowledge.streets.graph.origin if knowledge.streets else None)
+    prepared = prepare(fixes, knowledge.graph.origin if knowledge.graph else None)
     truth, trip = _stretches(prepared.tracks)
     scores = []
     for task, hidden in _tasks(truth):

@@ -5,15 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from pg_retrace.core import exercises, habits, lessons, model, track
+from pg_retrace.core import exercises, habits, lessons, model, route, track
 from pg_retrace.core.clock import Clock
 from pg_retrace.core.cube import Cells
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.htb import Scene
 from pg_retrace.core.lessons import Lesson
-from pg_retrace.core.match import match_plainly
-from pg_retrace.core.prepare import Prepared, prepare
-from pg_retrace.core.tables import run_starts
+from pg_retrace.core.match import Match, match_plainly
+from pg_retrace.core.prepare import Prepared, prepare_sound
+from pg_retrace.core.tables import Tracks, run_starts
+from pg_retrace.core.track import Stored
 from pg_retrace.core.traffic import Habits, Streets
 
 MAX_FIXES = 2_000_000
@@ -24,26 +25,32 @@ ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where e
 TEST_SHARE = 0.15
 
 
-def fit(tracks: list[bytes], graph: Graph | None, clock: Clock) -> bytes:
+def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
     """The stored form of what `learn` finds."""
-    return model.dumps(learn(tracks, graph, clock)[0])
+    return model.dumps(learn(trips, graph, clock)[0])
 
 
-def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model.Model, Cells]:
+def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model.Model, Cells]:
     """The model, and the cube's cells as far as these trips fill them.
 
     The networks must meet the habits as they will in use: learned from other trips, at other times. So the
     trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
     """
-    fixes = sum(map(track.size, tracks))
-    folds = [
-        [
-            prepare(track.unpack(batch), graph.origin if graph else None)
-            for batch in _split(fold, BATCH_S, track.seconds)
-        ]
-        for fold in _split(sorted(tracks, key=track.order), fixes / FOLDS, track.size)
+    fixes = sum(track.size(trip.track) for trip in trips)
+    stored = [
+        _split(fold, BATCH_S, track.seconds)
+        for fold in _split(sorted(trips, key=track.order), fixes / FOLDS, track.size)
     ]
-    seen = [_observe(fold, graph, clock) for fold in folds] if graph else []
+    origin = graph.origin if graph else None
+    folds = [
+        [prepare_sound(track.unpack([trip.track for trip in batch]), origin) for batch in fold]
+        for fold in stored
+    ]
+    seen = (
+        [habits.observe(graph, _matches(*fold, graph), clock) for fold in zip(stored, folds, strict=True)]
+        if graph
+        else []
+    )
     streets = [
         Streets.learn(graph, *_merge(seen[:fold] + seen[fold + 1 :]), clock.bins) if graph else None
         for fold in range(len(folds))
@@ -71,16 +78,21 @@ def learn(tracks: list[bytes], graph: Graph | None, clock: Clock) -> tuple[model
     return model.Model(learned, corrections), cells
 
 
-def _split(tracks: list[bytes], each: float, measure: Callable[[bytes], float]) -> list[list[bytes]]:
-    sizes = np.array([measure(one) for one in tracks])
+def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) -> list[list[Stored]]:
+    sizes = np.array([measure(trip.track) for trip in trips])
     starts = run_starts((sizes.cumsum() - sizes / 2) // max(each, 1))
-    return [tracks[a:b] for a, b in pairwise(starts)]
+    return [trips[a:b] for a, b in pairwise(starts)]
 
 
-def _observe(batches: list[Prepared], graph: Graph, clock: Clock) -> tuple[Habits, Cells]:
-    return _merge(
-        [habits.observe(graph, batch.tracks, match_plainly(graph, batch), clock) for batch in batches]
-    )
+def _matches(
+    stored: list[list[Stored]], batches: list[Prepared], graph: Graph
+) -> Iterator[tuple[Tracks, Match]]:
+    """A batch is matched again only if a trip was stored without a route, or on other roads."""
+    for trips, batch in zip(stored, batches, strict=True):
+        yield (
+            batch.tracks,
+            route.unpack([trip.route for trip in trips], graph, batch) or match_plainly(graph, batch),
+        )
 
 
 def _merge(seen: list[tuple[Habits, Cells]]) -> tuple[Habits, Cells]:

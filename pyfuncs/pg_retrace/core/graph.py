@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core.kernels import sphere
 from pg_retrace.core.kernels.nearby import GRID_M, bucket_of
-from pg_retrace.core.prepare import PLANE_RADIUS_M
+from pg_retrace.core.kernels.sphere import PLANE_RADIUS_M
 from pg_retrace.core.tables import Array, expand, offsets
 from pg_retrace.errors import LimitError
 
@@ -44,8 +44,8 @@ class Graph(NamedTuple):
     length: Array  # that on the plane, in which all offsets are measured
     speed: Array  # m/s, from the class and the limit
     twin: Array  # the same road in the other direction, or -1
+    link: Array  # (roads, 3): the x and y of its end and its length, in single precision
     first_vertex: Array
-    vertex_road: Array
     vertex_x: Array
     vertex_y: Array
     vertex_offset: Array
@@ -53,8 +53,8 @@ class Graph(NamedTuple):
     turn_to: Array
     turn_cost: Array  # minus the logarithm of the turn's odds
     detour: Array  # how much longer than it is a road feels to a driver, at least 1
-    first_in_bucket: Array  # a hashed grid of the segments, each named by its first vertex
-    bucket_vertex: Array
+    first_in_bucket: Array  # a hashed grid of the segments
+    filed: Array  # (entries, 6): the words of a `Segment`, in kernels/records.pxd
 
 
 def build(roads: Roads) -> Graph:
@@ -71,7 +71,7 @@ def build(roads: Roads) -> Graph:
             f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
             "Keep each region in a database of its own.",
         )
-    x, y = sphere.project(points, sphere.planes(origin[None]), np.zeros(len(points), np.int32))
+    x, y = sphere.project(points, origin)
     first_vertex = offsets(roads.vertices)
     vertex_road, _ = expand(roads.vertices)
     step = np.hypot(np.diff(x, prepend=0), np.diff(y, prepend=0))
@@ -90,12 +90,19 @@ def build(roads: Roads) -> Graph:
     odds /= np.bincount(turn_from, odds, len(length))[turn_from]
     turn_cost = -np.log(odds) + 3.0 * (twin[turn_from] == turn_to)
     detour = np.sqrt(np.maximum(np.quantile(speed, 0.9) / speed, 1))
+    link = np.column_stack([x[first_vertex[1:] - 1], y[first_vertex[1:] - 1], length]).astype(np.float32)
     return Graph(
         origin.copy(), reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
-        (speed / 3.6).astype(np.float32), twin, first_vertex, vertex_road, x, y, offset,
+        (speed / 3.6).astype(np.float32), twin, link, first_vertex, x, y, offset,
         first_turn, turn_to, turn_cost.astype(np.float32), detour.astype(np.float32),
-        *_grid(x, y, vertex_road, twin),
+        *_grid(x, y, offset, vertex_road, twin),
     )  # fmt: skip
+
+
+def find_roads(graph: Graph, road_id: Array) -> tuple[Array, Array]:
+    """The index of each id, and whether the graph has it at all."""
+    road = np.minimum(np.searchsorted(graph.road_id, road_id), len(graph.road_id) - 1)
+    return road, graph.road_id[road] == road_id
 
 
 def _turns(roads: Roads) -> tuple[Array, Array, Array]:
@@ -134,7 +141,7 @@ def _end_directions(
     )
 
 
-def _grid(x: Array, y: Array, vertex_road: Array, twin: Array) -> tuple[Array, Array]:
+def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) -> tuple[Array, Array]:
     """Files each segment under the cells that it touches. Of two twins only the first is filed."""
     road = vertex_road[:-1]
     segment = ((road == vertex_road[1:]) & ((twin[road] < 0) | (twin[road] > road))).nonzero()[0]
@@ -151,4 +158,9 @@ def _grid(x: Array, y: Array, vertex_road: Array, twin: Array) -> tuple[Array, A
     ]
     filed = np.sort(np.concatenate(entries))
     filed = filed[np.diff(filed, prepend=-1) != 0]
-    return offsets(np.bincount(filed >> 32, minlength=buckets)), (filed & 0xFFFFFFFF).astype(np.int32)
+    v = (filed & 0xFFFFFFFF).astype(np.int32)
+    segments = np.empty((len(v), 6), np.float32)
+    for column, values in enumerate((x, y, np.diff(x), np.diff(y), offset)):
+        segments[:, column] = values[v]
+    segments.view(np.int32)[:, 5] = vertex_road[v]
+    return offsets(np.bincount(filed >> 32, minlength=buckets)), segments

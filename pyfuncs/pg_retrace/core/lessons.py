@@ -122,8 +122,8 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
         hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03)
     )
     rows = _thin(scene, (hidden | wants_speed).nonzero()[0].astype(np.int32), rng)
-    spots = scene.trace(corrections)
-    features, guess = scene.fusion_evidence(spots, rows)
+    road = scene.trace(corrections)
+    features, guess = scene.fusion_evidence(rows)
     dx, dy = (answer.x[rows] - guess.x) / guess.scale, (answer.y[rows] - guess.y) / guess.scale
     return FusionExamples(
         features,
@@ -135,7 +135,7 @@ def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Ge
         hidden[rows].astype(float),
         wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.1, 1),
         scene.gaps.case[rows],
-        spots.node[rows] >= 0 if spots else np.zeros(len(rows), bool),
+        road[rows] >= 0,
         lesson.is_test[rows],
     )
 

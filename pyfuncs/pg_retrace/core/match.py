@@ -7,14 +7,24 @@ import numpy as np
 from pg_retrace.core.graph import Graph
 from pg_retrace.core.kernels import course, stays
 from pg_retrace.core.kernels.course import Course
+from pg_retrace.core.kernels.stays import Keys
 from pg_retrace.core.kernels.viterbi import Matcher, Pieces
 from pg_retrace.core.misfit import is_offset
 from pg_retrace.core.prepare import Prepared
-from pg_retrace.core.tables import Array, Tracks, take
+from pg_retrace.core.tables import Array, Tracks
+
+
+class Anchors(NamedTuple):
+    """The key fixes that a route was found by."""
+
+    row: Array
+    piece: Array  # -1 off the roads
+    offset: Array  # along that piece's road
 
 
 class Match(NamedTuple):
     pieces: Pieces
+    anchors: Anchors
     start: Array  # where each piece starts along the course
     course: Course
     along: Array  # for each row: its place along the course, if it has a position and that is on a road,
@@ -26,19 +36,22 @@ class Match(NamedTuple):
 
 def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
     """Matches the trips that are on the graph's plane."""
-    keys, parked = stays.find(tracks, (on_map[tracks.trip] & ~np.isnan(tracks.x)).nonzero()[0])
-    pieces, used, key_piece, key_along, distance = matcher.match(tracks, keys)
-    keys = take(keys, used)
-    key_trip = tracks.trip[keys.row]
-    offset = is_offset(graph, matcher.finder, keys, key_trip, distance, len(on_map))
-    if offset.any():  # matching again without them is simpler than cutting their pieces out
+    keys, parked = stays.find(tracks, on_map)
+    pieces, used, key_piece, key_offset, distance = matcher.match(tracks, keys)
+    used_keys = Keys(*(column.take(used) for column in keys))
+    offset = is_offset(graph, matcher.finder, used_keys, distance, len(on_map))
+    if np.count_nonzero(offset):  # matching again without them is simpler than cutting their pieces out
         return match(graph, matcher, tracks, on_map & ~offset)._replace(offset=offset)
+    return follow(graph, tracks, pieces, Anchors(used_keys.row, key_piece, key_offset), parked, offset)
+
+
+def follow(
+    graph: Graph, tracks: Tracks, pieces: Pieces, anchors: Anchors, parked: Array, offset: Array
+) -> Match:
+    """Lays a route out, and places the tracks on it."""
     line, first_node = course.lay(graph, pieces)
-    start = line.along[first_node]
-    if len(start):
-        key_along += (start - pieces.enter)[key_piece]
-    placed = course.place(tracks, keys.row, key_piece, key_along, line, pieces, first_node)
-    return Match(pieces, start, line, *placed, parked, offset)
+    placed = course.place(tracks, *anchors, line, pieces, first_node)
+    return Match(pieces, anchors, line.along.take(first_node), line, *placed, parked, offset)
 
 
 _plain: list[tuple[Graph, Matcher]] = []

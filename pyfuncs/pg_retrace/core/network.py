@@ -13,7 +13,7 @@ Gradient = Callable[[Array, Array], Array]  # of the loss by the outputs, given 
 
 BATCH = 256
 RATE, DECAY = 6e-3, 0.15
-BLOCK = 1024  # rows whose activations fit the processor's cache
+BLOCK = 1024  # rows whose features and activations fit the processor's cache
 
 
 def predict(network: Network, features: Array) -> Array:

@@ -6,10 +6,7 @@ import numpy as np
 
 from pg_retrace.core.kernels import headings, sphere
 from pg_retrace.core.kernels.clean import clean
-from pg_retrace.core.tables import Array, Fixes, Tracks, run_starts
-
-# How far from its origin the roads' plane is used. Lengths there are stretched by 2.5 %.
-PLANE_RADIUS_M = 2_000_000.0
+from pg_retrace.core.tables import Array, Fixes, Tracks
 
 
 class Prepared(NamedTuple):
@@ -25,20 +22,31 @@ class Prepared(NamedTuple):
 def prepare(fixes: Fixes, origin: Array | None = None) -> Prepared:
     """Trips that start near `origin`, a vector, go on its plane. Every other trip gets a plane of its own."""
     points = sphere.vectors(fixes.lon, fixes.lat)
-    position, speed, trip, original = clean(fixes, points)
-    points[position != 0] = np.nan
-    rows = (trip >= 0).nonzero()[0]
-    known = (position == 0).nonzero()[0]
-    origins = points[known[run_starts(trip[known])[:-1]]]
-    on_map = np.zeros(len(origins), bool)
-    if origin is not None:
-        on_map = ((origins - origin) ** 2).sum(axis=1) < PLANE_RADIUS_M**2
-        origins[on_map] = origin
-    planes, trip = sphere.planes(origins), trip[rows]
-    x, y = sphere.project(points.take(rows, axis=0), planes, trip)
-    heading = fixes.heading_deg[rows]
+    return _on_planes(fixes, points, origin, *clean(fixes, points))
+
+
+def prepare_sound(fixes: Fixes, origin: Array | None = None) -> Prepared:
+    """Likewise for stored trips, which are clean already. They come as vehicles, numbered from 0."""
+    sound = np.zeros(len(fixes.t), np.uint8)
+    points = sphere.vectors(fixes.lon, fixes.lat)
+    return _on_planes(fixes, points, origin, sound, sound, fixes.vehicle, np.arange(len(sound)))
+
+
+def _on_planes(
+    fixes: Fixes,
+    points: Array,
+    origin: Array | None,
+    position: Array,
+    speed: Array,
+    trip: Array,
+    original: Array,
+) -> Prepared:
+    rows, x, y, planes, on_map = sphere.lay_out(points, position, trip, origin)
+    kept = slice(None) if len(rows) == len(trip) else rows
+    trip, heading = trip[kept], fixes.heading_deg[kept]
     if not np.isnan(heading).all():
         heading = headings.on_plane(heading, sphere.north(x, y, planes, trip), trip, x, y)
-    metres_per_s = np.where(speed[rows] == 0, fixes.speed_kmh[rows] / 3.6, np.nan)
-    tracks = Tracks(trip, fixes.t[rows], x, y, metres_per_s, heading, np.zeros(len(rows), bool))
+    metres_per_s = fixes.speed_kmh[kept] / 3.6
+    metres_per_s[speed[kept] != 0] = np.nan
+    tracks = Tracks(trip, fixes.t[kept], x, y, metres_per_s, heading, np.zeros(len(rows), bool))
     return Prepared(tracks, rows, planes, on_map, position, speed, original)

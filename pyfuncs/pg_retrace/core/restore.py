@@ -5,25 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core import htb
+from pg_retrace.core import htb, ticks
 from pg_retrace.core.clock import Clock
+from pg_retrace.core.graph import Graph
 from pg_retrace.core.htb import Corrections
-from pg_retrace.core.kernels import sphere
-from pg_retrace.core.kernels.clean import MAX_SPEED
+from pg_retrace.core.kernels import gaps, outcome, sphere
 from pg_retrace.core.prepare import Prepared, prepare
-from pg_retrace.core.tables import Array, Estimate, Fixes, Tracks, concatenate, expand, run_starts, take
+from pg_retrace.core.tables import Array, Estimate, Fixes, Tracks, concatenate, take
 from pg_retrace.core.traffic import Streets
 from pg_retrace.core.verdicts import Verdict
-from pg_retrace.errors import LimitError
 
 STRETCH_M = 5e6
 CONTEXT_FIXES = 60
-MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
-STANDING = 0.1  # m/s; a slower vehicle's direction would only be that of the noise
-
-ROAD, MOTION, MISSING, SINGLE_FIX = map(
-    np.uint8, (Verdict.ROAD, Verdict.MOTION, Verdict.MISSING, Verdict.SINGLE_FIX)
-)
 
 Imputer = Callable[[Tracks], Estimate]
 
@@ -32,6 +25,10 @@ class Knowledge(NamedTuple):
     streets: Streets | None
     corrections: Corrections
     clock: Clock
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.streets.graph if self.streets else None
 
 
 class Restored(NamedTuple):
@@ -58,32 +55,17 @@ def restore(
     """A row for each fix, and with `every_s` one for each tick inside a trip; by vehicle and time."""
     streets = None if imputer else knowledge.streets
     prepared = prepare(fixes, streets.graph.origin if streets else None)
-    tracks, rows = _add_ticks(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
+    tracks, rows = ticks.add(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
     if imputer:
         shifted = np.zeros(len(rows), bool)
         estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
-        how = np.full(len(rows), Verdict.TGAIN, np.uint8)
     else:
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
-        how = np.where(road >= 0, ROAD, MOTION)
-    hidden = np.isnan(tracks.x)
-    lonely = (np.bincount(tracks.trip, ~hidden) == 1)[tracks.trip]  # one position has no speed or direction
-    position_source = np.where(tracks.added, MISSING, prepared.position[rows])
-    speed_source = np.where(tracks.added, MISSING, prepared.speed[rows])
-    heading = estimate.heading - sphere.north(estimate.x, estimate.y, prepared.planes, tracks.trip)
-    in_trips = Restored(
-        rows,
-        tracks.added,
-        tracks.t,
-        tracks.trip,
-        *sphere.unproject(estimate.x, estimate.y, prepared.planes, tracks.trip),
-        np.where(lonely, np.nan, np.minimum(estimate.speed, MAX_SPEED) * 3.6),
-        np.where(lonely | (estimate.speed < STANDING), np.nan, np.degrees(heading) % 360),
-        np.where(lonely, -1, road),
-        np.where(position_source == MISSING, how, position_source),
-        np.where(speed_source == MISSING, np.where(lonely, SINGLE_FIX, how), speed_source),
-        np.where(hidden, estimate.radius, np.nan),
-        shifted,
+    places = estimate.x, estimate.y, prepared.planes, tracks.trip
+    off_road = Verdict.TGAIN if imputer else Verdict.MOTION
+    reported = outcome.report(prepared, tracks, rows, estimate, road, sphere.north(*places), off_road)
+    in_trips = Restored._make(
+        (rows, tracks.added, tracks.t, tracks.trip, *sphere.unproject(*places), *reported, shifted)
     )
     if len(prepared.rows) == len(fixes.t):
         return in_trips
@@ -93,53 +75,35 @@ def restore(
 
 def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
     """The estimate, and each row's road and whether its trip is offset."""
-    parts = []
-    for context, inner in _stretches(tracks):
-        some = take(tracks, context)
+
+    def trace(some: Tracks) -> tuple[Array, ...]:
         scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
         estimate, road = htb.estimate(scene, knowledge.corrections)
-        parts.append([column[inner] for column in (*estimate, road, scene.shifted[some.trip])])
-    *columns, road, shifted = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        return *estimate, road, scene.shifted.take(some.trip)
+
+    if cuts := gaps.milestones(tracks, STRETCH_M):
+        parts = [
+            [column[inner] for column in trace(take(tracks, context))]
+            for context, inner in _stretches(tracks, cuts)
+        ]
+        *columns, road, shifted = map(np.concatenate, zip(*parts, strict=True))
+    else:
+        *columns, road, shifted = trace(tracks)
     return Estimate(*columns), road, shifted
 
 
-def _stretches(tracks: Tracks) -> Iterator[tuple[slice, slice]]:
+def _stretches(tracks: Tracks, cuts: list[int]) -> Iterator[tuple[slice, slice]]:
     """Routes take memory by their length, so a long job is done in stretches that overlap.
 
     Each is given as its rows with their context, and its own rows among those.
     """
-    rows = len(tracks.t)
+    known = (~np.isnan(tracks.x)).nonzero()[0]
     start = low = 0
-    if rows > 2 * CONTEXT_FIXES:
-        known = (~np.isnan(tracks.x)).nonzero()[0]
-        metres = np.hypot(np.diff(tracks.x[known]), np.diff(tracks.y[known]))
-        driven = np.cumsum(metres * (np.diff(tracks.trip[known]) == 0))
-        for cut in run_starts(driven // STRETCH_M)[1:-1]:
-            high = known[min(cut + CONTEXT_FIXES, len(known) - 1)] + 1
-            yield slice(low, high), slice(start - low, known[cut] - low)
-            start, low = known[cut], known[max(cut - CONTEXT_FIXES, 0)]
-    yield slice(low, rows), slice(start - low, None)
-
-
-def _add_ticks(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
-    """Adds a row at each multiple of `every_s` that lies between two rows of a trip."""
-    tracks = prepared.tracks
-    slack = min(1e-5, every_s / 4)  # seconds since 1970 are not exact to the microsecond
-    first = np.floor((tracks.t + slack) / every_s) + 1
-    count = np.zeros(len(first))
-    count[:-1] = np.maximum(np.ceil((tracks.t[1:] - slack) / every_s) - first[:-1], 0)
-    count[run_starts(tracks.trip)[1:] - 1] = 0
-    if count.sum() > MAX_ADDED_ROWS:
-        raise LimitError(
-            f"every would add {count.sum():,.0f} rows to one vehicle; the limit is {MAX_ADDED_ROWS:,}",
-            "Use a longer interval, or restore a shorter period in each call.",
-        )
-    row, nth = expand(count.astype(np.int64) + 1)
-    added, denser = nth > 0, take(tracks, row)
-    denser.t[added] = ((first[row] + nth - 1) * every_s)[added]
-    for column in (denser.x, denser.y, denser.speed, denser.heading):
-        column[added] = np.nan
-    return denser._replace(added=added), prepared.rows[row]
+    for cut in known.searchsorted(cuts):
+        high = known[min(cut + CONTEXT_FIXES, len(known) - 1)] + 1
+        yield slice(low, high), slice(start - low, known[cut] - low)
+        start, low = known[cut], known[max(cut - CONTEXT_FIXES, 0)]
+    yield slice(low, None), slice(start - low, None)
 
 
 def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:

@@ -1,5 +1,6 @@
 """The column sets that flow through the core. NaN marks a missing number."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -51,12 +52,43 @@ def concatenate(tables: list[Table]) -> Table:
     return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
 
 
+def in_order(fixes: Fixes, *last_resort: Array) -> Array | None:
+    """The order by vehicle and time of rows that are grouped by vehicle, or None if they have it.
+
+    Rows of one instant go by their values, so that the order in which they came never matters.
+    """
+    next_vehicle = fixes.vehicle[1:] != fixes.vehicle[:-1]
+    if ((fixes.t[1:] > fixes.t[:-1]) | next_vehicle).all():
+        return None
+    order = np.lexsort((fixes.t, fixes.vehicle))
+    t = fixes.t[order]
+    tied = np.zeros(len(t) + 1, bool)
+    tied[1:-1] = (t[1:] == t[:-1]) & ~next_vehicle
+    places = (tied[1:] | tied[:-1]).nonzero()[0]
+    if len(places):
+        rows = order[places]
+        order[places] = rows[np.lexsort([column[rows] for column in (*last_resort, *fixes[::-1])])]
+    return order
+
+
 def run_starts(labels: Array) -> Array:
     """Where each run of equal labels starts, and then the total length."""
     changes = np.empty(len(labels) + 1, bool)
     changes[0] = changes[-1] = True
     np.not_equal(labels[1:], labels[:-1], out=changes[1:-1])
     return changes.nonzero()[0]
+
+
+def sum_by(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+    """The distinct rows of columns of small whole numbers, in rising order, and their sums of each value."""
+    if not len(keys[0]):
+        return [*keys, *values]
+    from_zero = [key - key.min() for key in keys]
+    joint = np.ravel_multi_index(from_zero, [int(key.max()) + 1 for key in from_zero])
+    order = joint.argsort(kind="stable")
+    starts = run_starts(joint.take(order))[:-1]
+    first = order.take(starts)
+    return [*(key.take(first) for key in keys), *(np.add.reduceat(one.take(order), starts) for one in values)]
 
 
 def offsets(counts: Array) -> Array:

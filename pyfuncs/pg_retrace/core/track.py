@@ -1,11 +1,9 @@
 """The stored form of a trip: its sound fixes, in a few bytes each."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from pg_retrace.core.graph import Graph
-from pg_retrace.core.kernels import sphere
-from pg_retrace.core.match import match_plainly
-from pg_retrace.core.prepare import prepare
 from pg_retrace.core.tables import Array, Fixes, expand
 from pg_retrace.errors import RetraceError
 
@@ -14,6 +12,13 @@ RECORD = np.dtype(
     [("t", "<f8"), ("lon", "<i4"), ("lat", "<i4"), ("speed_kmh", "<f2"), ("heading_deg", "<f2")]
 )
 STEPS_PER_DEGREE = 1e7
+
+
+class Stored(NamedTuple):
+    """A trip as `retrace._trips` holds it."""
+
+    track: bytes
+    route: bytes | None  # see `route`
 
 
 def pack(fixes: Fixes, starts: Array) -> list[bytes]:
@@ -56,29 +61,6 @@ def unpack(tracks: list[bytes]) -> Fixes:
     )
 
 
-def path(track: bytes, graph: Graph | None) -> tuple[Array, Array, Array]:
-    """Longitudes, latitudes and strictly rising times: along the roads, and through the fixes off them."""
-    prepared = prepare(unpack([track]), graph.origin if graph else None)
-    tracks = prepared.tracks
-    known = ~np.isnan(tracks.x)
-    t, x, y, trip = tracks.t[known], tracks.x[known], tracks.y[known], tracks.trip[known]
-    if graph is not None:
-        found = match_plainly(graph, prepared)
-        course, part, along = found.course, found.part[known], found.along[known]
-        on_road = part >= 0
-        if on_road.any():
-            x[on_road], y[on_road] = (np.interp(along[on_road], course.along, axis) for axis in course[1:3])
-            after = np.searchsorted(along[on_road], course.along).clip(1, on_road.sum() - 1)
-            low, high = on_road.nonzero()[0][after - 1], on_road.nonzero()[0][after]
-            between = (part[low] == part[high]) & (along[low] < course.along) & (course.along < along[high])
-            low, high = low[between], high[between]
-            share = (course.along[between] - along[low]) / (along[high] - along[low])
-            t, trip = np.append(t, t[low] + share * (t[high] - t[low])), np.append(trip, trip[low])
-            x, y = np.append(x, course.x[between]), np.append(y, course.y[between])
-    t, order = np.unique(t, return_index=True)
-    return *sphere.unproject(x[order], y[order], prepared.planes, trip[order]), t
-
-
-def order(track: bytes) -> tuple[float, bytes]:
+def order(trip: Stored) -> tuple[float, bytes]:
     """A key that sorts by starting time, and leaves no ties to chance."""
-    return float(np.frombuffer(track, "<f8", 1, len(FORMAT))[0]), track
+    return float(np.frombuffer(trip.track, "<f8", 1, len(FORMAT))[0]), trip.track

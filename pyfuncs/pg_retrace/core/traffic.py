@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core import cube
 from pg_retrace.core.cube import Cells, Cube
-from pg_retrace.core.graph import Graph
+from pg_retrace.core.graph import Graph, find_roads
 from pg_retrace.core.kernels import pace
 from pg_retrace.core.kernels.borrow import Reader
 from pg_retrace.core.kernels.course import cells_of
@@ -41,12 +41,6 @@ class Traffic(NamedTuple):
 _NONE = np.zeros(0, np.int64)
 NO_HABITS = Habits(_NONE, _NONE, np.zeros((0, pace.SUMS), np.float32), _NONE, _NONE, _NONE)
 NO_CELLS = Cells(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))
-
-
-def find_roads(graph: Graph, road_id: Array) -> tuple[Array, Array]:
-    """The index of each id, and whether the graph has it at all."""
-    road = np.minimum(np.searchsorted(graph.road_id, road_id), len(graph.road_id) - 1)
-    return road, graph.road_id[road] == road_id
 
 
 def lay_over(graph: Graph, habits: Habits) -> Traffic:

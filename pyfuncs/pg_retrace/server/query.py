@@ -5,12 +5,11 @@ from typing import Any
 
 import plpy
 
-from pg_retrace.errors import LimitError, RetraceError
-from pg_retrace.server import arrays, snapshot
-from pg_retrace.server.points import Packed
+from pg_retrace.errors import RetraceError
+from pg_retrace.server import snapshot
+from pg_retrace.server.points import Packed, check_size
 
-MAX_VEHICLE_FIXES = 2_000_000
-BATCH_ROWS = 8_000
+BATCH_ROWS = 16_000
 
 NUMBERS = ("smallint", "integer", "bigint", "real", "double precision", "numeric")
 # For each column that is read: the types that it may have.
@@ -28,9 +27,7 @@ def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[
     waiting: list[dict[str, Any]] = []
     waiting_rows = 0.0
     for vehicle in cursor:
-        rows = arrays.length(vehicle["ts"])
-        check_size(rows, f"vehicle {vehicle['name']!r} has")
-        expected = rows + (vehicle["ticks"] or 0)
+        expected = check_size(vehicle["ts"], f"vehicle {vehicle['name']!r} has") + (vehicle["ticks"] or 0)
         if waiting and waiting_rows + expected > BATCH_ROWS:
             yield _joined(waiting)
             waiting, waiting_rows = [], 0
@@ -41,24 +38,11 @@ def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[
         yield _joined(waiting)
 
 
-def check_size(rows: int, subject: str) -> None:
-    if rows > MAX_VEHICLE_FIXES:
-        raise LimitError(
-            f"{subject} {rows:,} fixes; the limit in one call is {MAX_VEHICLE_FIXES:,}",
-            "Restore a shorter period in each call.",
-        )
-
-
 def _joined(vehicles: list[dict[str, Any]]) -> tuple[list[str | None], Packed]:
-    def column(name: str) -> bytes | None:
-        return arrays.join([vehicle[name] for vehicle in vehicles]) if name in vehicles[0] else None
+    def column(name: str) -> list[Any]:
+        return [vehicle[name] for vehicle in vehicles] if name in vehicles[0] else []
 
-    return [vehicle["name"] for vehicle in vehicles], Packed(
-        [arrays.length(vehicle["ts"]) for vehicle in vehicles],
-        arrays.join([vehicle["ts"] for vehicle in vehicles]),
-        b"".join(vehicle["points"] for vehicle in vehicles),
-        *map(column, Packed._fields[3:]),
-    )
+    return column("name"), Packed(b"".join(column("points")), *map(column, Packed._fields[1:]))
 
 
 def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
@@ -69,7 +53,7 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
     casts = {"speed_kmh": "float8", "heading_deg": "float8", "fix_id": "int8"}
     numbers = {"ordinal": "pg_catalog.row_number() OVER ()", "ts": ts}
     numbers |= {name: f"{name}::pg_catalog.{cast}" for name, cast in casts.items() if name in types}
-    sent = [f"pg_catalog.array_send(pg_catalog.array_agg({name})) AS {name}" for name in numbers]
+    sent = [f"retrace._bytes(pg_catalog.array_agg({name})) AS {name}" for name in numbers]
     ticks = "0"
     if every_s:
         finite = "FILTER (WHERE pg_catalog.isfinite(ts))"

@@ -6,10 +6,10 @@ import numpy as np
 import plpy
 
 from pg_retrace.core import fit, track, verdicts
-from pg_retrace.core.digest import Quality, digest
-from pg_retrace.core.tables import Array, Fixes, concatenate, expand, offsets, take
+from pg_retrace.core.digest import digest
+from pg_retrace.core.tables import Array, Fixes, concatenate, expand, in_order, offsets, take
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, snapshot
+from pg_retrace.server import arrays, entry, snapshot, trips
 
 
 @entry
@@ -18,17 +18,17 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
     graph = snapshot.graph()
     digests, counts, extents = [], [], []
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
-        fixes = _in_one_order(_unpack(unit))
+        fixes = _unpack(unit)
         try:
             digests.append(digest(fixes, graph))
-            counts.append(_by_reason(digests[-1].quality))
+            counts.append(_by_reason(digests[-1].verdicts))
         except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
             # Raised, it would stop every refresh from now on.
             plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
             digests.append(digest(take(fixes, slice(0)), None))
             counts.append({"failed": len(fixes.t)})
         extents.append(_extent(fixes.lon, fixes.lat))
-    trips = concatenate([one.trips for one in digests])
+    driven = concatenate([one.trips for one in digests])
     passages = concatenate([one.traversals for one in digests])
     unit_trips = np.array([len(one.tracks) for one in digests])
     trip = passages.trip + np.repeat(offsets(unit_trips)[:-1], [len(one.traversals.trip) for one in digests])
@@ -36,13 +36,14 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
         "verdicts": list(map(json.dumps, counts)),
         "extents": extents,
         "unit": arrays.int8s(expand(unit_trips)[0] + 1),
-        "started_at": arrays.timestamps(trips.started),
-        "ended_at": arrays.timestamps(trips.ended),
-        "fixes": arrays.int8s(trips.fixes),
-        "trip_metres": arrays.float8s(trips.metres),
-        "stops": arrays.int8s(trips.stops),
-        "stopped_s": arrays.float8s(trips.stopped_s),
+        "started_at": arrays.timestamps(driven.started),
+        "ended_at": arrays.timestamps(driven.ended),
+        "fixes": arrays.int8s(driven.fixes),
+        "trip_metres": arrays.float8s(driven.metres),
+        "stops": arrays.int8s(driven.stops),
+        "stopped_s": arrays.float8s(driven.stopped_s),
         "tracks": [stored for one in digests for stored in one.tracks],
+        "routes": [stored for one in digests for stored in one.routes],
         "trip": arrays.int8s(trip + 1),
         "ordinal": arrays.int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
         "road_id": arrays.int8s(passages.road_id),
@@ -58,25 +59,16 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
 @entry
 def pack_tracks(tracks: list[bytes]) -> object:
     """One unit's stored trips, packed as if they had been read from the source."""
-    plan = plpy.prepare("SELECT array_send(retrace._float8s($1)) AS packed", ["bytea"])
+    plan = plpy.prepare("SELECT retrace._bytes(retrace._float8s($1)) AS packed", ["bytea"])
     fixes = track.unpack(tracks)
     return plan.execute([arrays.float8s(np.concatenate([[len(fixes.t)], *fixes[1:]]))])[0]["packed"]
 
 
 @entry
 def fit_model(lots: str) -> bytes | None:
-    """`lots` is a regclass as the server prints it, and so quoted. The tracks stay out of the sort."""
-    sample = plpy.prepare(
-        f"""
-        SELECT track FROM {lots} WHERE fixes <= $1 AND lot <= (
-            SELECT max(lot) FROM (
-                SELECT lot, sum(fixes) OVER (ORDER BY lot) AS so_far FROM {lots} WHERE fixes <= $1) AS trips
-            WHERE so_far <= $1)
-        ORDER BY lot, track""",
-        ["bigint"],
-    ).execute([fit.MAX_FIXES])
-    tracks = [row["track"] for row in sample]
-    return fit.fit(tracks, snapshot.graph(), snapshot.clock()) if tracks else None
+    """`lots` is a regclass as the server prints it, and so quoted."""
+    sample = trips.sample(lots, "lot")
+    return fit.fit(sample, snapshot.graph(), snapshot.clock()) if sample else None
 
 
 @entry
@@ -85,22 +77,16 @@ def warm() -> None:
 
 
 def _unpack(unit: bytes) -> Fixes:
-    numbers = arrays.read(unit)
+    numbers = arrays.read_float8s(unit)
     count = int(numbers[0])
     t, lon, lat, *motion = numbers[1:].reshape(-1, count)
-    return Fixes(np.zeros(count, np.int32), t, lon, lat, *(motion or np.full((2, count), np.nan)))
+    fixes = Fixes(np.zeros(count, np.int32), t, lon, lat, *(motion or np.full((2, count), np.nan)))
+    order = in_order(fixes)
+    return fixes if order is None else take(fixes, order)
 
 
-def _in_one_order(fixes: Fixes) -> Fixes:
-    """Orders fixes that share a time by their values, so that the source's row order never matters."""
-    if np.diff(fixes.t).all():
-        return fixes
-    return take(fixes, np.lexsort(fixes[:0:-1]))
-
-
-def _by_reason(quality: Quality) -> dict[str, int]:
-    names = (verdicts.NAMES[reason] for reason in quality.reason)
-    return dict(zip(names, quality.fixes.tolist(), strict=True))
+def _by_reason(counts: Array) -> dict[str, int]:
+    return {name: count for name, count in zip(verdicts.NAMES, counts.tolist(), strict=False) if count}
 
 
 def _extent(lon: Array, lat: Array) -> str | None:

@@ -90,12 +90,12 @@ def _build_graph() -> dict[str, Array]:
     [row] = plpy.execute("SELECT * FROM retrace._road_columns()")
     if row["road_id"] is None:
         return {}
-    road_id, source, target, limit_kmh, metres = (
-        arrays.read(row[name]) for name in ("road_id", "source", "target", "limit_kmh", "metres")
+    road_id, source, target, vertices = (
+        arrays.read_int8s(row[name]) for name in ("road_id", "source", "target", "vertices")
     )
+    limit_kmh, metres = arrays.read_float8s(row["limit_kmh"]), arrays.read_float8s(row["metres"])
     kinds = {name: index for index, name in enumerate(graphs.CLASSES)}
     kind = np.array([kinds.get(name, 0) for name in row["class"]])
-    vertices = arrays.read(row["vertices"])
     lon, lat = np.frombuffer(row["points"], "<f8").reshape(-1, 2).T.copy()
     return graphs.build(Roads(road_id, source, target, kind, limit_kmh, metres, vertices, lon, lat))._asdict()
 
@@ -114,8 +114,9 @@ def _cells(roads: Graph, time: Clock) -> Cells:
     [row] = plpy.execute("SELECT * FROM retrace._cube_columns()")
     if row["road_id"] is None:
         return traffic.NO_CELLS
-    road_id, day, hour_bin, passes, metres, seconds = map(arrays.read, row.values())
-    road, exists = traffic.find_roads(roads, road_id)
+    road_id, day, hour_bin = (arrays.read_int8s(row[name]) for name in ("road_id", "day", "hour_bin"))
+    passes, metres, seconds = (arrays.read_float8s(row[name]) for name in ("passes", "metres", "seconds"))
+    road, exists = graphs.find_roads(roads, road_id)
     cells = Cells(road, (day - 1) * time.bins + hour_bin, passes, metres, seconds)
     cells = take(cells, exists & (hour_bin < time.bins) & (seconds > 0))
-    return take(cells, np.lexsort((cells.slot, cells.road)))
+    return take(cells, np.argsort(cells.road * 7 * time.bins + cells.slot, kind="stable"))

@@ -9,25 +9,23 @@ from pg_retrace.core.match import match
 from pg_retrace.core.prepare import Prepared, prepare
 from pg_retrace.core.verdicts import NAMES
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, query, snapshot
-from pg_retrace.server.points import Packed, Reader, Reported
+from pg_retrace.server import arrays, entry, points, snapshot
+from pg_retrace.server.coordinates import Check
+from pg_retrace.server.points import Packed, Reported
 
 Columns = dict[str, object]
 
 
-def _prepare(
-    graph: Graph | None, ts: bytes, points: bytes, *others: bytes | None
-) -> tuple[Prepared, Reported]:
-    query.check_size(arrays.length(ts), "the arrays have")
-    reader = Reader(graph)
-    fixes, reported = reader.read(Packed([arrays.length(ts)], ts, points, *others))
-    reader.finish()
+def _prepare(graph: Graph | None, packed: Packed) -> tuple[Prepared, Reported]:
+    check = Check(graph)
+    fixes, reported = points.read(packed, check)
+    check.finish()
     return prepare(fixes, graph.origin if graph else None), reported
 
 
 @entry
-def detect_anomalies(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
-    prepared, reported = _prepare(None, ts, points, speed_kmh, heading_deg)
+def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
+    prepared, reported = _prepare(None, points.one_vehicle(ts, ewkb, speed_kmh, heading_deg))
     trip = np.zeros(len(prepared.position), np.int64)
     trip[prepared.rows] = prepared.tracks.trip + 1
     order = reported.ordinal.argsort()
@@ -36,11 +34,11 @@ def detect_anomalies(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_
 
 
 @entry
-def match_roads(ts: bytes, points: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
+def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
     streets = snapshot.knowledge().streets
     if streets is None:
         raise RetraceError("there are no roads to match to", "Run pg-retrace import-roads first.", "55000")
-    prepared, _ = _prepare(streets.graph, ts, points, speed_kmh, heading_deg)
+    prepared, _ = _prepare(streets.graph, points.one_vehicle(ts, ewkb, speed_kmh, heading_deg))
     found = match(streets.graph, streets.matcher, prepared.tracks, prepared.on_map)
     if found.offset.any():
         plpy.warning(

@@ -1,15 +1,29 @@
-"""What the views `trips` and `trip_paths` read from a stored track."""
+"""Reads stored trips: samples to learn from, and what the views `trips` and `trip_paths` show."""
 
 import struct
 
 import numpy as np
+import plpy
 
+from pg_retrace.core import fit
+from pg_retrace.core import path as paths
 from pg_retrace.core import track as tracks
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import entry, snapshot
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
 LATEST_S = 1e10
+
+
+def sample(relation: str, rank: str) -> list[tracks.Stored]:
+    """The trips that rank lowest by an expression, as many as can be fitted. Both arguments are SQL."""
+    query = f"""
+        SELECT track, route FROM {relation} WHERE fixes <= $1 AND {rank} <= (
+            SELECT max(rank) FROM (  -- the tracks stay out of the sort
+                SELECT {rank} AS rank, sum(fixes) OVER (ORDER BY {rank}) AS so_far
+                FROM {relation} WHERE fixes <= $1
+            ) AS ranked WHERE so_far <= $1)"""
+    return [tracks.Stored(**row) for row in plpy.prepare(query, ["bigint"]).execute([fit.MAX_FIXES])]
 
 
 @entry
@@ -24,7 +38,7 @@ def path(track: bytes) -> bytes | None:
     # Any reader can pass any bytes, and the kernels trust their times.
     if tracks.size(track) < 1 or not (np.abs(tracks.unpack([track]).t) < LATEST_S).all():
         raise RetraceError("these bytes are not a stored trip", None, "22023")
-    points = np.column_stack(tracks.path(track, snapshot.graph())).astype("<f8")
+    points = np.column_stack(paths.path(track, snapshot.graph())).astype("<f8")
     if len(points) < 2:
         return None
     return struct.pack("<BII", LITTLE_ENDIAN, LINESTRING_M, len(points)) + points.tobytes()

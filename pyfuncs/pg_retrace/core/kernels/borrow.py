@@ -32,74 +32,68 @@ class Reader:
     first_neighbour: Ints
     neighbour: Ints
     bins: cython.int
-    kinship: Doubles  # of two cells of a road, by the number of slots between them
+    kinship: Doubles  # of two cells of a road, by the slots from one to the other plus those of a week
     finder: Finder
     twin: Ints
     plane: object
-    level: cython.int
-    count: float
 
     def __init__(self, graph: Any, cube: Any) -> None:
-        self.kind, self.typical, self.road_level, self.rhythm = (
-            graph.kind,
-            cube.typical,
-            cube.level,
-            cube.rhythm,
-        )
-        self.first_of_road, self.slot, self.passes = cube.first_of_road, cube.slot, cube.passes
-        self.residual, self.first_neighbour, self.neighbour = (
-            cube.residual,
-            cube.first_neighbour,
-            cube.neighbour,
-        )
+        self.kind, self.typical, self.road_level = graph.kind, cube.typical, cube.level
+        self.rhythm, self.first_of_road, self.slot = cube.rhythm, cube.first_of_road, cube.slot
+        self.passes, self.residual = cube.passes, cube.residual
+        self.first_neighbour, self.neighbour = cube.first_neighbour, cube.neighbour
         self.finder, self.twin, self.plane = Finder(graph), graph.twin, sphere.Plane(graph.origin)
         self.bins = self.rhythm.shape[1] // 7
-        hours = np.arange(7 * self.bins) * (24 / self.bins)
+        hours = np.abs(np.arange(-7 * self.bins, 7 * self.bins)) * (24 / self.bins)
         by_clock, by_week = np.minimum(hours % 24, -hours % 24), np.minimum(hours, 168 - hours)
         kinship = SAME_HOUR * np.exp(-by_clock / 1.5) * (by_clock < 4)
-        self.kinship = kinship + SAME_DAY * np.exp(-by_week / 1.5) * (by_week < 4)
+        self.kinship = (kinship + SAME_DAY * np.exp(-by_week / 1.5) * (by_week < 4)) * (hours > 0)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def find(self, road: Index, slot: Index) -> Index:
+        """The cell, or -1."""
+        low: Index = self.first_of_road[road]
+        size: Index = self.first_of_road[road + 1] - low
+        if size == 0:
+            return -1
+        while size > 1:
+            half: Index = size >> 1
+            low += half * cython.cast(Index, self.slot[low + half] <= slot)
+            size -= half
+        return low if self.slot[low] == slot else -1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def log_speed(self, road: Index, slot: Index) -> float:
-        """Also sets `level` and `count`."""
         total, weights = 0.0, DOUBT
-        own = 0.0
-        self.level, self.count = self.road_level[road], 0
+        kinship = cython.address(self.kinship[7 * self.bins - slot])
         for c in range(self.first_of_road[road], self.first_of_road[road + 1]):
-            apart: Index = self.slot[c] - slot
-            weight = self.kinship[max(apart, -apart)]
-            if weight == 0:
-                continue
-            if apart == 0:
-                self.level, self.count, own = 0, self.passes[c], self.residual[c]
-                continue
-            if apart % self.bins == 0:
-                self.level = min(self.level, 1)
-            weight *= self.passes[c] / (1 + self.passes[c] / 10)
+            weight = kinship[self.slot[c]] * self.passes[c] / (10 + self.passes[c]) * 10
             total += weight * self.residual[c]
             weights += weight
         for k in range(self.first_neighbour[road], self.first_neighbour[road + 1]):
-            low, end = self.first_of_road[self.neighbour[k]], self.first_of_road[self.neighbour[k] + 1]
-            high = end
-            while low < high:
-                middle = (low + high) // 2
-                if self.slot[middle] < slot:
-                    low = middle + 1
-                else:
-                    high = middle
-            if low < end and self.slot[low] == slot:
-                weight = NEIGHBOUR * self.passes[low] / (1 + self.passes[low] / 5)
-                total += weight * self.residual[low]
+            beside = self.find(self.neighbour[k], slot)
+            if beside >= 0:
+                weight = NEIGHBOUR * self.passes[beside] / (5 + self.passes[beside]) * 5
+                total += weight * self.residual[beside]
                 weights += weight
-        residual = (self.count * own + total / weights) / (self.count + 1)  # all that is borrowed is one pass
+        residual, own = total / weights, self.find(road, slot)
+        if own >= 0:  # all that is borrowed counts as one pass
+            residual = (self.passes[own] * self.residual[own] + residual) / (self.passes[own] + 1)
         return self.typical[road] + self.rhythm[self.kind[road], slot] + residual
 
     def cell(self, road: Index, slot: Index) -> tuple[float, float, int]:
         """The speed in m/s, the passes in the cell itself, and the index of its level."""
         if not (0 <= road < self.typical.shape[0] and 0 <= slot < self.rhythm.shape[1]):
             raise IndexError("no such cell")
-        speed = exp(self.log_speed(road, slot))
-        return speed, self.count, self.level
+        speed, own = exp(self.log_speed(road, slot)), self.find(road, slot)
+        if own >= 0:
+            return speed, self.passes[own], 0
+        for day in range(7):
+            if self.find(road, day * self.bins + slot % self.bins) >= 0:
+                return speed, 0, 1
+        return speed, 0, self.road_level[road]
 
     def speed_at(self, lon: float, lat: float, heading_deg: float, slot: Index) -> float:
         """In m/s on the nearest road, or else 0. Without a heading both directions are pooled."""
@@ -114,12 +108,12 @@ class Reader:
                 road, lowest = spot.road, spot.distance
         if road < 0:
             return 0
-        speed = self.cell(road, slot)[0]
+        speed, passes, level = self.cell(road, slot)
         if not isnan(heading_deg) or self.twin[road] < 0:
             return speed
-        weight = self.count + 0.5 ** (2 * self.level)
-        opposite = self.cell(self.twin[road], slot)[0]
-        other_weight = self.count + 0.5 ** (2 * self.level)
+        weight = passes + 0.25**level
+        opposite, passes, level = self.cell(self.twin[road], slot)
+        other_weight = passes + 0.25**level
         return (weight + other_weight) / (weight / speed + other_weight / opposite)
 
     def speeds(self, road: Ints, slot: Ints) -> Array:

@@ -72,6 +72,7 @@ class Cleaner:
         self.trip, self.original, self.sound, self.score, self.parent = np.full((5, n), -1, np.int32)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def metres(self, a: Index, b: Index) -> float:
         total: float = 0
         for k in range(3):
@@ -79,26 +80,29 @@ class Cleaner:
         return sqrt(total)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def reachable(self, a: Index, b: Index) -> cython.bint:
         return self.metres(a, b) <= min(FASTEST * (self.t[b] - self.t[a]) + 50, self.stride[b])
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def is_silence(self, k: Index) -> cython.bint:
         """Whether the log starts, ends or pauses just before sound[k]."""
         return not 0 < k < self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > LONGEST_GAP
 
     @cython.cfunc
-    def drop_rejected(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def drop_rejected(self) -> cython.void:
         kept = 0
         for k in range(self.count):
             if self.position[self.sound[k]] == OBSERVED:
                 self.sound[kept] = self.sound[k]
                 kept += 1
         self.count = kept
-        return 0
 
     @cython.cfunc
-    def judge_values(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def judge_values(self, first: Index, end: Index) -> cython.void:
         """Whatever can be told from a row alone, and from rows of the same instant."""
         for i in range(first, end):
             self.original[i] = i
@@ -130,9 +134,9 @@ class Cleaner:
                 self.sound[self.count] = best
                 self.count += 1
             i = after
-        return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def better_duplicate(self, challenger: Index, best: Index) -> cython.bint:
         if self.position[best] != OBSERVED:
             return True
@@ -142,10 +146,11 @@ class Cleaner:
         return self.reachable(before, challenger) and not self.reachable(before, best)
 
     @cython.cfunc
-    def find_rollover(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_rollover(self) -> cython.void:
         """Rejects fixes that carry on from the vehicle's last one, but 1024 weeks earlier."""
         if self.count < 2:
-            return 0
+            return
         last = self.sound[self.count - 1]
         for k in range(self.count):
             i = self.sound[k]
@@ -157,10 +162,11 @@ class Cleaner:
                     if self.t[self.sound[m]] < self.t[last] - ROLLOVER_S / 2:
                         self.position[self.sound[m]] = ROLLOVER
                 break
-        return self.drop_rejected()
+        self.drop_rejected()
 
     @cython.cfunc
-    def find_frozen(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_frozen(self) -> cython.void:
         """Runs of one position, during which the speeds show that the vehicle moved.
 
         A jump after a run is no proof alone: it does not tell when the vehicle set off.
@@ -189,10 +195,11 @@ class Cleaner:
                 if claims_motion and self.speed[i] == OBSERVED:
                     self.speed[i] = FROZEN
             k = after
-        return self.drop_rejected()
+        self.drop_rejected()
 
     @cython.cfunc
-    def find_erratic(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_erratic(self) -> cython.void:
         """Stretches that keep jumping out and back, as when two receivers share one id."""
         bounces = 0
         first: Index = 0
@@ -210,18 +217,18 @@ class Cleaner:
                     self.shorten_stride(m)
                 first = k + 1
             jump = k
-        return 0
 
     @cython.cfunc
-    def shorten_stride(self, k: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def shorten_stride(self, k: Index) -> cython.void:
         """Lets a fix follow only the nearest of those just before it, or one about as near."""
         i = self.sound[k]
         for m in range(max(k - 8, 0), k):
             self.stride[i] = min(self.stride[i], 3 * self.metres(self.sound[m], i) + SHORTEST_STRIDE)
-        return 0
 
     @cython.cfunc
-    def keep_longest_chain(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def keep_longest_chain(self, first: Index, end: Index) -> cython.void:
         """Of sound[first:end], keeps the most fixes that a vehicle could have visited in turn."""
         best = first
         for k in range(first, end):
@@ -248,9 +255,9 @@ class Cleaner:
                 for k in range(m + 1, best):
                     self.position[self.sound[k]] = OBSERVED
             best = m
-        return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def is_calm(self, first: Index, last: Index) -> cython.bint:
         """Whether every step from sound[first] to sound[last] is an ordinary one."""
         for k in range(first, last):
@@ -260,6 +267,7 @@ class Cleaner:
         return True
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def swerve(self, a: Index, i: Index, b: Index, unrest: float) -> float:
         """How far fix i lies from the even run between a and b, over what a vehicle and noise explain.
 
@@ -288,6 +296,7 @@ class Cleaner:
         return sqrt(max(late, aside))
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def change(self, a: Index, b: Index, c: Index) -> float:
         """Between the velocities from a to b and from b to c."""
         total: float = 0
@@ -299,6 +308,7 @@ class Cleaner:
         return sqrt(total)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def is_spike(self, earlier: Index, before: Index, k: Index, end: Index) -> cython.bint:
         """Whether all of sound[k:end] swerve, and their neighbours agree without them."""
         after = self.sound[end]
@@ -326,7 +336,8 @@ class Cleaner:
         return least > 1 and rest < min(1.0, least / 2)
 
     @cython.cfunc
-    def find_spikes(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_spikes(self) -> cython.void:
         """Rejects up to three fixes in a row."""
         earlier: Index = -1
         k: Index = 1
@@ -342,10 +353,11 @@ class Cleaner:
                 self.position[self.sound[m]] = SPIKE
             earlier = before
             k += skip + 1
-        return self.drop_rejected()
+        self.drop_rejected()
 
     @cython.cfunc
-    def judge_end(self, k: Index, inward: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def judge_end(self, k: Index, inward: Index) -> cython.void:
         """A log's first or last fix is a spike if it alone disturbs four fixes in quick succession."""
         if 0 <= k < self.count and 0 <= k + 3 * inward < self.count:
             end, second = self.sound[k], self.sound[k + inward]
@@ -359,16 +371,17 @@ class Cleaner:
                 expected = ratio * self.metres(second, third)  # a corner bends a step, but keeps its length
                 if fabs(self.metres(end, second) - expected) > 0.3 * expected:
                     self.position[end] = SPIKE
-        return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def joined(self, k: Index) -> cython.bint:
         """Whether sound[k] is in the same trip as the fix before it."""
         a, b = self.sound[k - 1], self.sound[k]
         return self.t[b] - self.t[a] <= LONGEST_GAP and self.reachable(a, b)
 
     @cython.cfunc
-    def cut_trips(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def cut_trips(self, first: Index, end: Index) -> cython.void:
         k: Index = 0
         while k < self.count:
             after = k + 1
@@ -389,10 +402,10 @@ class Cleaner:
                     self.trip[i] = self.trips
             self.trips += 1
             k = after
-        return 0
 
     @cython.cfunc
-    def find_stuck_zeros(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_stuck_zeros(self) -> cython.void:
         """Runs of speed 0 during which the vehicle drove on."""
         k: Index = 0
         while k < self.count:
@@ -413,10 +426,10 @@ class Cleaner:
                         if self.speed[i] == OBSERVED and self.kmh[i] == 0:
                             self.speed[i] = IMPLAUSIBLE
             k = max(after, k + 1)
-        return 0
 
     @cython.cfunc
-    def find_wrong_unit(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_wrong_unit(self, first: Index, end: Index) -> cython.void:
         """Rejects all of a vehicle's speeds if nearly every step is off in the same direction."""
         steps: Index = 0
         low: Index = 0
@@ -440,9 +453,9 @@ class Cleaner:
             for i in range(first, end):
                 if self.speed[i] == OBSERVED:
                     self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else WRONG_UNIT
-        return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def never_stood(self, k: Index) -> cython.bint:
         """Whether both steps beside sound[k] are too long for braking or pulling away at 3 m/s²."""
         for m in range(k, k + 2):
@@ -454,7 +467,8 @@ class Cleaner:
         return True
 
     @cython.cfunc
-    def find_wild_speeds(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def find_wild_speeds(self, first: Index, end: Index) -> cython.void:
         """Speeds far above the movement around them, and lone zeros in the midst of it."""
         k: Index = 0
         for i in range(first, end):
@@ -471,10 +485,10 @@ class Cleaner:
                 self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else IMPLAUSIBLE
             elif self.kmh[i] == 0 and k > 0 and self.sound[k - 1] == i and self.never_stood(k - 1):
                 self.speed[i] = IMPLAUSIBLE
-        return 0
 
     @cython.cfunc
-    def clean_vehicle(self, first: Index, end: Index) -> cython.int:
+    @cython.exceptval(check=False)
+    def clean_vehicle(self, first: Index, end: Index) -> cython.void:
         self.judge_values(first, end)
         self.find_rollover()
         self.find_frozen()
@@ -494,7 +508,7 @@ class Cleaner:
         self.cut_trips(first, end)
         self.find_stuck_zeros()
         self.find_wrong_unit(first, end)
-        return self.find_wild_speeds(first, end)
+        self.find_wild_speeds(first, end)
 
 
 def clean(fixes: Fixes, points: Array) -> tuple[Array, Array, Array, Array]:

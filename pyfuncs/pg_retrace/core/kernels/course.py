@@ -35,7 +35,7 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     enter: Doubles = pieces.enter
     leave: Doubles = pieces.leave
     part: Ints = pieces.part
-    cells: Ints = cells_of(graph.length[pieces.road])
+    cells: Ints = cells_of(graph.length.take(pieces.road))
     length: Doubles = graph.length
     first_vertex: Ints = graph.first_vertex
     vertex_x: Doubles = graph.vertex_x
@@ -81,11 +81,33 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     return Course(reals[0, :n], reals[1, :n], reals[2, :n], whole[0, :n], whole[1, :n]), first_nodes
 
 
+def times(found: Any, t: Doubles) -> Array:
+    """When each piece was entered, at an even pace between the placed rows."""
+    start: Doubles = found.start
+    along: Doubles = found.along
+    part: Ints = found.part
+    result = np.zeros(start.shape[0])
+    entered: Doubles = result
+    p: Index = 0
+    a: Index = -1
+    for b in range(t.shape[0]):
+        if part[b] >= 0:
+            while p < start.shape[0] and start[p] < along[b]:
+                entered[p] = (
+                    t[b] if a < 0 else t[b] - (t[b] - t[a]) * (along[b] - start[p]) / (along[b] - along[a])
+                )
+                p += 1
+            a = b
+    if a >= 0:
+        entered[p:] = t[a]
+    return result
+
+
 def place(
     tracks: Tracks,
     key_rows: Array,
     key_pieces: Array,
-    key_alongs: Array,
+    key_offsets: Array,
     course: Course,
     pieces: Any,
     first_nodes: Array,
@@ -96,7 +118,8 @@ def place(
     y: Doubles = tracks.y
     key_row: Ints = key_rows
     key_piece: Ints = key_pieces
-    key_along: Doubles = key_alongs
+    key_along: Doubles = key_offsets.copy()
+    enter: Doubles = pieces.enter
     first_node: Ints = first_nodes
     piece_part: Ints = pieces.part
     node_along: Doubles = course.along
@@ -115,6 +138,9 @@ def place(
     blocks: Index = 0
     last_node: Index = node_along.shape[0] - 1
     v: Index = 0
+    for k in range(key_row.shape[0]):
+        if key_piece[k] >= 0:
+            key_along[k] += node_along[first_node[key_piece[k]]] - enter[key_piece[k]]
     for k in range(key_row.shape[0]):
         if key_piece[k] < 0:
             continue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import isnan
+from cython.cimports.libc.math import isnan, sqrt
 from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints
 
 from pg_retrace.core.tables import Array, Tracks
@@ -73,3 +73,22 @@ def survey(tracks: Tracks) -> Gaps:
         if i > 0 and trip[i] == trip[i - 1] and not isnan(speed[i]):
             odometer[i] = odometer[i - 1] + (speed[i] + speed[i - 1]) / 2 * (t[i] - t[i - 1])
     return gaps
+
+
+def milestones(tracks: Tracks, every_m: float) -> list[int]:
+    """The known rows at which the straight steps between such rows have added up to that many metres."""
+    trip: Ints = tracks.trip
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    rows = []
+    metres: float = 0
+    a: Index = -1
+    for b in range(trip.shape[0]):
+        if not isnan(x[b]):
+            if a >= 0 and trip[a] == trip[b]:
+                metres += sqrt((x[b] - x[a]) ** 2 + (y[b] - y[a]) ** 2)
+            if metres > every_m:
+                rows.append(b)
+                metres = 0
+            a = b
+    return rows

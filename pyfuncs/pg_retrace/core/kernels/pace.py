@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import exp, isnan, sqrt
+from cython.cimports.libc.math import expf, isnan, sqrtf
 from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, FloatRows, Floats, Index, Ints
 
 from pg_retrace.core.tables import Array, Tracks
@@ -42,6 +42,7 @@ class Pace(NamedTuple):
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
 def spread_over(
     along: cython.p_double,
     nodes: Index,
@@ -50,7 +51,7 @@ def spread_over(
     high: float,
     amount: float,
     into: cython.p_double,
-) -> cython.int:
+) -> cython.void:
     """Shares an amount among the stretches between two places. Node v is near the first."""
     while v > 0 and along[v] > low:
         v -= 1
@@ -58,7 +59,6 @@ def spread_over(
     while v + 1 < nodes and along[v] < high:
         into[v] += density * max(min(along[v + 1], high) - max(along[v], low), 0.0)
         v += 1
-    return 0
 
 
 def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
@@ -128,6 +128,13 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
             sums[cell, SPEED] += speeds[v]
 
 
+def merge(sums: FloatRows, into: Ints, more: FloatRows) -> None:
+    """Adds each row of `more` to that row of the sums."""
+    for row in range(into.shape[0]):
+        for k in range(sums.shape[1]):
+            sums[into[row], k] += more[row, k]
+
+
 def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
     """From the cube: `typical`, each road's log speed, and `now`, each piece's speed at its time."""
     road: Ints = found.pieces.road
@@ -135,34 +142,31 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
     piece: Ints = found.course.piece
     cell: Ints = found.course.cell
     nodes: Index = along.shape[0]
-    result = np.zeros((7, nodes))
+    result = np.empty((7, nodes))
+    result[:4, :1] = 0
     out: cython.double[:, ::1] = result
     nothing: Floats = np.zeros(SUMS, np.float32)
-    usual: float = 1
-    slowed: float = 1
+    usual = per_usual = slowed = sped_up = 1.0
     for v in range(nodes):
         p = piece[v]
         if v == 0 or p != piece[v - 1]:
-            usual = exp(typical[road[p]])
-            slowed = usual / now[p]
+            usual = expf(typical[road[p]])
+            per_usual, slowed, sped_up = 1 / usual, usual / now[p], now[p] / usual
         seen: cython.p_float = cython.address(nothing[0])
         if first_cell[road[p]] >= 0:
             seen = cython.address(sums[first_cell[road[p]] + cell[v], 0])
-        per_metre = 1 / (seen[METRES] + PRIOR_M)
-        mean = (seen[PACE] + PRIOR_M / usual) * per_metre
-        free = min(1 / ((seen[SPEED] + PRIOR_M * 1.15 * usual) * per_metre), 0.98 * mean)
-        variance = max(
-            (seen[PACE_SQUARED] + PRIOR_M * 1.5 / usual**2) * per_metre - mean * mean, 0.05 * mean * mean
-        )
+        metres_seen, seconds_seen = seen[METRES] + PRIOR_M, seen[PACE] + PRIOR_M * per_usual
+        per_metre = 1 / metres_seen
+        mean = seconds_seen * per_metre
+        free = min(metres_seen / (seen[SPEED] + PRIOR_M * 1.15 * usual), 0.98 * mean)
+        squares = (seen[PACE_SQUARED] + PRIOR_M * 1.5 * per_usual * per_usual) * per_metre
         if v + 1 < nodes:
             metres = along[v + 1] - along[v]
             out[0, v + 1] = out[0, v] + metres * mean * slowed
             out[1, v + 1] = out[1, v] + metres * free * slowed
-            out[2, v + 1] = out[2, v] + metres * variance
-            out[3, v + 1] = out[3, v] + metres * sqrt(seen[METRES] / 10)
-        out[4, v], out[5, v] = (
-            seen[EAST] / (seen[FIXES] + PRIOR_FIXES),
-            seen[NORTH] / (seen[FIXES] + PRIOR_FIXES),
-        )
-        out[6, v] = (seen[REPORTED] + 3 / mean) / (seen[REPORTS] + 3) / slowed
+            out[2, v + 1] = out[2, v] + metres * max(squares - mean * mean, 0.05 * mean * mean)
+            out[3, v + 1] = out[3, v] + metres * sqrtf(seen[METRES] * 0.1)
+        per_fix = 1 / (seen[FIXES] + PRIOR_FIXES)
+        out[4, v], out[5, v] = seen[EAST] * per_fix, seen[NORTH] * per_fix
+        out[6, v] = (seen[REPORTED] * mean + 3) * sped_up / ((seen[REPORTS] + 3) * mean)
     return Pace(*result)

@@ -1,7 +1,19 @@
-# The matcher's records. Where they fill a numpy array, `viterbi` gives the same layout as a dtype.
+# The matcher's records. Where they fill a numpy array, its kernel gives the same layout as a dtype.
 
 cdef enum:
     MAX_NEARBY = 16
+
+cdef struct Segment:  # as it is filed in the grid: from a vertex to the next
+    float x, y, dx, dy, offset
+    int road
+
+cdef union Bits:  # positive floats sort as their bits do
+    float real
+    int whole
+
+cdef struct Close:  # a segment near a point
+    long long rank  # the bits of its squared distance, and then its place in the grid
+    long long road
 
 cdef struct Spot:  # the point of a road that is closest to a fix
     int road
@@ -15,11 +27,13 @@ cdef struct State:  # where a vehicle may have been at a key fix
     float offset
     double cost
 
-cdef struct Label:  # the best way found to the start of a road
+cdef struct Link:  # what a search needs of a road, side by side in memory
+    float end_x, end_y, length
+
+cdef struct Label:  # the best way found to the end of a road
     int search, parent, source
     float metres, cost
-    int target
 
 cdef struct Entry:  # of the search's heap
     float priority, cost
-    int road
+    int road  # or, complemented, a state that the search starts from

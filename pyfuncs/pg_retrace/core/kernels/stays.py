@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints
+from cython.cimports.libc.math import isnan
+from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints, Longs
 
 from pg_retrace.core.tables import Array, Tracks
 
 STAY_RADIUS_M = cython.declare(cython.double, 45)
 PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
 KEY_SPACING_M = cython.declare(cython.double, 40)
+STOP_S = cython.declare(cython.double, 30)  # standing for less is not counted as a stop
+STANDING = cython.declare(cython.double, 0.7)  # m/s
 LONG_STEP_S = cython.declare(cython.double, 20)
 
 
@@ -19,22 +22,28 @@ class Keys(NamedTuple):
     """Fixes far enough apart for their movement to outweigh their noise. A stay is one key, at its centre."""
 
     row: Array
+    trip: Array
+    t: Array
     x: Array
     y: Array
 
 
-def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
-    """The keys among the rows with a position, and for every row whether the vehicle was parked."""
+def find(tracks: Tracks, wanted: Array) -> tuple[Keys, Array]:
+    """The keys of the wanted trips, and for every row whether the vehicle was parked."""
     trip: Ints = tracks.trip
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
-    known: cython.longlong[::1] = known_rows
-    n: Index = known.shape[0]
-    keys = Keys(np.empty(n, np.int32), np.empty(n), np.empty(n))
-    key_row: Ints = keys.row
-    key_x: Doubles = keys.x
-    key_y: Doubles = keys.y
+    is_wanted: Bytes = wanted.view(np.uint8)
+    known: Ints = np.empty(t.shape[0], np.int32)  # the rows with a position
+    n: Index = 0
+    for row in range(t.shape[0]):
+        known[n] = row
+        n += cython.cast(Index, is_wanted[trip[row]] & (not isnan(x[row])))
+    rows, xs, ys = np.empty(n, np.int32), np.empty(n), np.empty(n)
+    key_row: Ints = rows
+    key_x: Doubles = xs
+    key_y: Doubles = ys
     parked_rows = np.zeros(t.shape[0], np.uint8)
     parked: Bytes = parked_rows
     count: Index = 0
@@ -95,4 +104,43 @@ def find(tracks: Tracks, known_rows: Array) -> tuple[Keys, Array]:
             key_row[count], key_x[count], key_y[count] = i, x[i], y[i]
             count += 1
         k += 1
-    return Keys(keys.row[:count], keys.x[:count], keys.y[:count]), parked_rows.view(bool)
+    rows = rows[:count]
+    return Keys(rows, tracks.trip.take(rows), tracks.t.take(rows), xs[:count], ys[:count]), parked_rows.view(
+        bool
+    )
+
+
+def stops(tracks: Tracks, known: Longs, parked_rows: Array, trips: Index) -> tuple[Array, Array]:
+    """How often each trip stood still, and for how long in all. `known` are the rows with a position."""
+    trip: Ints = tracks.trip
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    parked: Bytes = parked_rows.view(np.uint8)
+    counts, totals = np.zeros(trips, np.int64), np.zeros(trips)
+    count: Longs = counts
+    total: Doubles = totals
+    n: Index = known.shape[0]
+    last: Index = 0
+    still_until: Index = 0
+    stood: float = 0
+    for k in range(n):
+        # Movement is judged over windows of STOP_S, which is long enough for it to outweigh jitter.
+        i, last = known[k], max(last, k)
+        while last + 1 < n and trip[known[last]] == trip[i] and t[known[last]] - t[i] < STOP_S - 1e-3:
+            last += 1
+        end, middle = known[last], known[(k + last) // 2]
+        squared = max(
+            (x[end] - x[i]) ** 2 + (y[end] - y[i]) ** 2, (x[middle] - x[i]) ** 2 + (y[middle] - y[i]) ** 2
+        )
+        if trip[end] == trip[i] and squared < (STANDING * (t[end] - t[i])) ** 2:
+            still_until = last
+        j = known[min(k + 1, n - 1)]
+        if j != i and trip[j] == trip[i] and (k < still_until or (parked[i] and parked[j])):
+            stood += t[j] - t[i]
+            continue
+        if stood >= STOP_S:
+            count[trip[i]] += 1
+            total[trip[i]] += stood
+        stood = 0
+    return counts, totals

@@ -5,29 +5,33 @@ from typing import Any, NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import exp, isnan, sqrt
+from cython.cimports.libc.math import expf, isnan, sqrt, sqrtf
 from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, FloatRows, Index, Ints
+from cython.cimports.pg_retrace.core.kernels.features import (
+    TIMETABLES,
+    Approach,
+    Gap,
+    Rivals,
+    Spacing,
+    TimingFeatures,
+)
 from cython.cimports.pg_retrace.core.kernels.interrupt import check
 
 from pg_retrace.core.tables import Array, Tracks
 
-# The columns of the features, each shifted and scaled to about unit size:
-#    0-15  the driving before the gap and after it; see `context`
-#   16-24  the gap: its length, mean speed, time beside the usual and the free one, detour, how well known and
-#          how variable its roads are, and how far reported speeds agree with its length
-#   25-42  where other timetables put the vehicle, from the first estimate
-#   43-48  the row: how far into the gap it is, whether it was added, and its own speed
-#   49-55  the spacing of the rows around it
-FEATURES = 56
+FEATURES = cython.sizeof(TimingFeatures) // 4
 
 # A timetable gives each place on the course a time, as a blend of the pace profile's running totals.
 Blend = cython.struct(free=cython.double, mean=cython.double, spread=cython.double)
+# Where was the vehicle at this time? The table has a time for each node of the gap. The answer is in metres.
+Question = cython.struct(table=cython.p_double, time=cython.double, answer=cython.p_float)
 
 
 class Spots(NamedTuple):
     """Points on the course, for every row; `node` is -1 where the row has none."""
 
     node: Array
+    road: Array  # -1 likewise
     along: Array
     x: Array  # where vehicles drive, which is not quite the centre line
     y: Array
@@ -54,6 +58,8 @@ class Timing:
     along: Doubles
     node: Ints
     part: Ints
+    road: Ints  # of each piece
+    node_piece: Ints
     node_along: Doubles
     node_x: Doubles
     node_y: Doubles
@@ -67,6 +73,13 @@ class Timing:
     b: Index
     at_a: Blend  # the running totals there
     at_b: Blend
+    seconds: float
+    metres: float
+    start_speed: float
+    end_speed: float
+    step_s: float  # from one reported row to the next, on average
+    schedule: Doubles  # when each node of the gap is due, in seconds from its start
+    gap: Gap
 
     def __init__(self, tracks: Tracks, gaps: Any, smoothed: Any, found: Any, pace: Any) -> None:
         self.t, self.x, self.y, self.reported = tracks.t, tracks.x, tracks.y, tracks.speed
@@ -75,8 +88,10 @@ class Timing:
         self.odometer, self.speed = gaps.odometer, gaps.speed
         self.vx, self.vy, self.sigma = smoothed.vx, smoothed.vy, smoothed.sigma
         self.along, self.node, self.part = found.along, found.node, found.part
-        self.node_along, self.node_x, self.node_y = found.course[:3]
+        self.node_along, self.node_x, self.node_y, self.node_piece = found.course[:4]
+        self.road = found.pieces.road
         self.mean, self.free, self.spread, self.passes, self.east, self.north = pace[:6]
+        self.schedule = np.empty(self.mean.shape[0])
 
     def routed_rows(self) -> Array:
         """The rows without a position whose known neighbours are joined by a route."""
@@ -102,54 +117,144 @@ class Timing:
         )
 
     @cython.cfunc
-    @cython.inline
-    def due(self, blend: Blend, v: Index) -> float:
-        return blend.free * self.free[v] + blend.mean * self.mean[v] + blend.spread * self.spread[v]
-
-    @cython.cfunc
-    def reached(self, blend: Blend, elapsed: float) -> float:
-        """Metres driven, by this timetable, some seconds into the gap."""
-        time = (
-            elapsed
-            + blend.free * self.at_a.free
-            + blend.mean * self.at_a.mean
-            + blend.spread * self.at_a.spread
-        )
-        low: Index = self.node[self.a]
-        size: Index = self.node[self.b] + 1 - low
-        while size > 1:
-            half: Index = size >> 1
-            low = low + half if self.due(blend, low + half) <= time else low
-            size -= half
-        share = (time - self.due(blend, low)) / (self.due(blend, low + 1) - self.due(blend, low) + 1e-9)
-        place = self.node_along[low] + share * (self.node_along[low + 1] - self.node_along[low])
-        return min(max(place, self.along[self.a]), self.along[self.b]) - self.along[self.a]
-
-    @cython.cfunc
-    def context(self, out: cython.p_float, i: Index, near: cython.p_int, even: float) -> float:
-        """Eight features of the driving just outside one end of the gap. Returns the speed at that end."""
-        speed = sqrt(self.vx[i] ** 2 + self.vy[i] ** 2)
-        out[0], out[1] = (speed - even) / 4, 0 if isnan(self.reported[i]) else (self.reported[i] - even) / 4
+    @cython.exceptval(check=False)
+    def approach(self, out: cython.pointer[Approach], i: Index, near: cython.p_int) -> float:
+        """Describes the driving just outside one end of the gap. Returns the speed at that end."""
+        speed, even = sqrt(self.vx[i] ** 2 + self.vy[i] ** 2), self.metres / self.seconds
+        out.speed = (speed - even) / 4
+        out.reported_speed = 0 if isnan(self.reported[i]) else (self.reported[i] - even) / 4
         j: Index = i
         for step in range(3):
             k = near[j]
-            out[2 + step] = 0
+            out.step_speeds[step] = 0
             if k >= 0 and self.part[k] == self.part[i]:
-                out[2 + step] = ((self.along[k] - self.along[j]) / (self.t[k] - self.t[j]) - even) / 4
+                out.step_speeds[step] = ((self.along[k] - self.along[j]) / (self.t[k] - self.t[j]) - even) / 4
                 j = k
-        out[5] = sqrt(sqrt(abs(self.t[j] - self.t[i]))) - 2
+        out.steps_s = sqrt(sqrt(abs(self.t[j] - self.t[i]))) - 2
         for _ in range(9):
             k = near[j]
-            if k >= 0 and self.part[k] == self.part[i] and abs(self.t[k] - self.t[i]) < 200:
-                j = k
-        # Is this vehicle quicker than usual?
+            if not (k >= 0 and self.part[k] == self.part[i] and abs(self.t[k] - self.t[i]) < 200):
+                break
+            j = k
         usual = abs(self.totals(j).mean - self.totals(i).mean)
-        out[6] = 4 * (usual - abs(self.t[j] - self.t[i])) / (usual + abs(self.t[j] - self.t[i]) + 10)
+        out.haste = 4 * (usual - abs(self.t[j] - self.t[i])) / (usual + abs(self.t[j] - self.t[i]) + 10)
         v = self.node[i]
-        out[7] = (self.node_along[v + 1] - self.node_along[v]) / (
-            self.mean[v + 1] - self.mean[v] + 1e-9
-        ) / 5 - 1.5
+        metres = self.node_along[v + 1] - self.node_along[v]
+        out.usual_speed = metres / (self.mean[v + 1] - self.mean[v] + 1e-9) / 5 - 1.5
         return speed
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def enter_gap(self, a: Index, b: Index) -> cython.void:
+        self.a, self.b, self.at_a, self.at_b = a, b, self.totals(a), self.totals(b)
+        seconds, metres = self.t[b] - self.t[a], self.along[b] - self.along[a] + 1e-6
+        self.seconds, self.metres, self.step_s = seconds, metres, seconds / (self.rank[b] - self.rank[a])
+        free, mean = self.at_b.free - self.at_a.free + 1e-9, self.at_b.mean - self.at_a.mean + 2e-9
+        spread = self.at_b.spread - self.at_a.spread + 1e-9
+        # Spare time is spent where vehicles usually wait, and any more where their times vary most.
+        blend = Blend(seconds / free, 0, 0)
+        if seconds > mean:
+            blend = Blend(0, 1, (seconds - mean) / spread)
+        elif seconds > free:
+            blend = Blend((mean - seconds) / (mean - free), (seconds - free) / (mean - free), 0)
+        first, last = self.node[a], self.node[b] + 1
+        for v in range(first, last + 1):
+            self.schedule[v] = (
+                blend.free * (self.free[v] - self.at_a.free)
+                + blend.mean * (self.mean[v] - self.at_a.mean)
+                + blend.spread * (self.spread[v] - self.at_a.spread)
+            )
+        gap = cython.address(self.gap)
+        self.start_speed = self.approach(cython.address(gap.before), a, cython.address(self.before[0]))
+        self.end_speed = self.approach(cython.address(gap.after), b, cython.address(self.after[0]))
+        gap.seconds, gap.speed = sqrt(sqrt(seconds)) - 2.5, metres / seconds / 4 - 2
+        gap.over_mean = 4 * (seconds - mean) / (seconds + mean)
+        gap.over_free = 4 * (seconds - free) / (seconds + free)
+        straight = sqrt((self.x[b] - self.x[a]) ** 2 + (self.y[b] - self.y[a]) ** 2)
+        gap.detour = 4 * (metres - straight) / (metres + 20)
+        covered = self.node_along[last] - self.node_along[first] + 1
+        gap.familiarity = sqrt((self.passes[last] - self.passes[first]) / covered) - 1.5
+        gap.variability = sqrt(spread) * 10 / (seconds + 5)
+        gap.has_speeds, gap.odometer_excess = not isnan(self.speed[a]), 0
+        if gap.has_speeds:
+            gap.odometer_excess = 4 * (self.odometer[b] - self.odometer[a] - metres) / (metres + 20)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def answer(self, questions: cython.pointer[Question]) -> cython.void:
+        """Ten binary searches in step, so that the processor can overlap them."""
+        low = cython.declare(Index[10])
+        for k in range(10):
+            low[k] = self.node[self.a]
+        size: Index = self.node[self.b] + 1 - self.node[self.a]
+        while size > 1:
+            half: Index = size >> 1
+            for k in range(10):
+                low[k] += half * cython.cast(Index, questions[k].table[low[k] + half] <= questions[k].time)
+            size -= half
+        start = self.along[self.a]
+        for k in range(10):
+            due, along = questions[k].table + low[k], cython.address(self.node_along[low[k]])
+            share = (questions[k].time - due[0]) / (due[1] - due[0] + 1e-9)
+            metres = min(along[0] - start + share * (along[1] - along[0]), self.metres)
+            questions[k].answer[0] = (metres + abs(metres)) / 2
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def compare(self, out: cython.pointer[Rivals], i: Index) -> float:
+        """Sets how many metres into the gap each timetable puts the vehicle. Returns the first estimate."""
+        a, b, seconds, metres = self.a, self.b, self.seconds, self.metres
+        elapsed, even = self.t[i] - self.t[a], metres / seconds
+        u = elapsed / seconds
+        # Devices that log by distance give progress away by when they log.
+        by_rank = cython.cast(cython.double, self.rank[i] - self.rank[a]) / (self.rank[b] - self.rank[a])
+        schedule, free = cython.address(self.schedule[0]), cython.address(self.free[0])
+        free_s, mean_s = self.at_b.free - self.at_a.free, self.at_b.mean - self.at_a.mean
+        ask = cython.declare(Question[10])
+        ask[0] = Question(schedule, elapsed, cython.address(out.scheduled))
+        ask[1] = Question(
+            cython.address(self.mean[0]), self.at_a.mean + u * mean_s, cython.address(out.by_mean)
+        )
+        ask[2] = Question(free, self.at_a.free + u * free_s, cython.address(out.by_free))
+        ask[3] = Question(free, self.at_a.free + elapsed, cython.address(out.waiting_last))
+        ask[4] = Question(free, self.at_b.free - seconds + elapsed, cython.address(out.waiting_first))
+        ask[5] = Question(free, self.at_a.free + by_rank * free_s, cython.address(out.by_rank_on_free))
+        leeway = 1 + 0.3 * seconds * u * (1 - u)
+        for k in range(4):
+            lead = leeway * (0.5 + k // 2) * (2 * (k % 2) - 1)
+            ask[6 + k] = Question(schedule, elapsed + lead, cython.address(out.off_schedule[k]))
+        self.answer(ask)
+        # The speeds at the ends matter for some seconds, and the timetable after that.
+        eased = metres * u + (seconds * u * (1 - u)) * (
+            (min(self.start_speed, 3 * even) - even) * (1 - u) - (min(self.end_speed, 3 * even) - even) * u
+        )
+        base = eased + (out.scheduled - eased) * seconds / (seconds + 25)
+        out.eased, out.even, out.start, out.end = eased, metres * u, 0, metres
+        out.coasting = min(self.start_speed * elapsed, metres)
+        out.arriving = max(metres - self.end_speed * (seconds - elapsed), 0.0)
+        out.by_rank, out.by_odometer = metres * by_rank, base
+        if self.added[i]:
+            out.by_rank = out.by_rank_on_free = base
+        if self.gap.has_speeds:
+            driven = self.odometer[i] - self.odometer[a]
+            out.by_odometer = metres * (driven + u) / (self.odometer[b] - self.odometer[a] + 1)
+        return base
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def spacing(self, i: Index) -> Spacing:
+        if self.added[i]:
+            return Spacing(0, 0, 0, 0, 0, 0, 0)
+        a, b, p, q, per_step = self.a, self.b, self.previous[i], self.following[i], 1 / self.step_s
+        return Spacing(
+            sqrt(self.step_s) - 2,
+            (self.t[i] - self.t[p]) * per_step - 1,
+            (self.t[q] - self.t[i]) * per_step - 1,
+            ((self.t[i] - self.t[a]) / (self.rank[i] - self.rank[a]) * per_step - 1) * 3,
+            ((self.t[b] - self.t[i]) / (self.rank[b] - self.rank[i]) * per_step - 1) * 3,
+            (self.t[p] - self.t[self.previous[p]]) * per_step - 1 if self.previous[p] >= 0 else 0,
+            (self.t[self.following[q]] - self.t[q]) * per_step - 1 if self.following[q] >= 0 else 0,
+        )
 
     def describe(self, rows: Ints) -> tuple[Array, Array, Array]:
         """For routed rows: the features, a first estimate of their place on the course, and its scale."""
@@ -158,108 +263,25 @@ class Timing:
         feature: FloatRows = features
         estimate: Doubles = estimates
         scale: Doubles = scales
-        shared = cython.declare(cython.float[26])
-        blend = by_mean = by_free = Blend(0, 0, 0)
-        seconds = metres = free = start = finish = 0.0
         self.a = -1
         for r in range(n):
             i = rows[r]
-            a, b = self.before[i], self.after[i]
-            if a != self.a:
+            if self.before[i] != self.a:
                 check()
-                self.a, self.b, self.at_a, self.at_b = a, b, self.totals(a), self.totals(b)
-                seconds, metres = self.t[b] - self.t[a], self.along[b] - self.along[a] + 1e-6
-                free, mean = self.at_b.free - self.at_a.free + 1e-9, self.at_b.mean - self.at_a.mean + 2e-9
-                by_mean, by_free = Blend(0, seconds / mean, 0), Blend(seconds / free, 0, 0)
-                # Spare time is spent where vehicles usually wait, and any more where their times vary most.
-                blend = by_free
-                if seconds > mean:
-                    blend = Blend(0, 1, (seconds - mean) / (self.at_b.spread - self.at_a.spread + 1e-9))
-                elif seconds > free:
-                    blend = Blend((mean - seconds) / (mean - free), (seconds - free) / (mean - free), 0)
-                start = self.context(
-                    cython.address(shared[0]), a, cython.address(self.before[0]), metres / seconds
-                )
-                finish = self.context(
-                    cython.address(shared[8]), b, cython.address(self.after[0]), metres / seconds
-                )
-                straight = sqrt((self.x[b] - self.x[a]) ** 2 + (self.y[b] - self.y[a]) ** 2)
-                first, last = self.node[a], self.node[b] + 1
-                shared[16], shared[17] = sqrt(sqrt(seconds)) - 2.5, metres / seconds / 4 - 2
-                shared[18], shared[19] = (
-                    4 * (seconds - mean) / (seconds + mean),
-                    4 * (seconds - free) / (seconds + free),
-                )
-                shared[20] = 4 * (metres - straight) / (metres + 20)
-                covered = self.node_along[last] - self.node_along[first] + 1
-                shared[21] = sqrt((self.passes[last] - self.passes[first]) / covered) - 1.5
-                shared[22] = sqrt(self.at_b.spread - self.at_a.spread + 1e-9) * 10 / (seconds + 5)
-                shared[23] = not isnan(self.speed[i])
-                shared[24] = (
-                    0
-                    if shared[23] == 0
-                    else 4 * (self.odometer[b] - self.odometer[a] - metres) / (metres + 20)
-                )
-                shared[25] = (self.t[b] - self.t[a]) / (self.rank[b] - self.rank[a])
-            f = cython.address(feature[r, 0])
-            for k in range(25):
-                f[k] = shared[k]
-            elapsed = self.t[i] - self.t[a]
-            u = elapsed / seconds
-            scheduled = self.reached(blend, elapsed)
-            # The speeds at the ends matter for some seconds, and the timetable after that.
-            even = metres / seconds
-            eased = metres * u + (seconds * u * (1 - u)) * (
-                (min(start, 3 * even) - even) * (1 - u) - (min(finish, 3 * even) - even) * u
-            )
-            base = eased + (scheduled - eased) * seconds / (seconds + 25)
-            per_scale = 1 / (2 + 0.6 * self.sigma[i])
-            estimate[r], scale[r] = self.along[a] + base, 1 / per_scale
-            f[25], f[26], f[27] = scheduled, eased, metres * u
-            f[28], f[29] = self.reached(by_mean, elapsed), self.reached(by_free, elapsed)
-            f[30] = self.reached(Blend(1, 0, 0), elapsed)  # as if all waiting were still to come,
-            f[31] = self.reached(Blend(1, 0, 0), free - seconds + elapsed)  # or all over
-            leeway = 1 + 0.3 * seconds * u * (1 - u)
-            for k in range(2):
-                f[32 + 2 * k] = self.reached(blend, elapsed - leeway * (0.5 + k))
-                f[33 + 2 * k] = self.reached(blend, elapsed + leeway * (0.5 + k))
-            f[36], f[37], f[38], f[39] = (
-                0,
-                metres,
-                min(start * elapsed, metres),
-                max(metres - finish * (seconds - elapsed), 0.0),
-            )
-            f[40] = f[41] = f[42] = base
-            if not self.added[i]:  # devices that log by distance give progress away by when they log
-                f[40] = metres * (self.rank[i] - self.rank[a]) / (self.rank[b] - self.rank[a])
-                f[41] = self.reached(by_free, f[40] / metres * seconds)
-            if shared[23]:
-                f[42] = (
-                    metres
-                    * (self.odometer[i] - self.odometer[a] + u)
-                    / (self.odometer[b] - self.odometer[a] + 1)
-                )
-            for k in range(25, 43):
-                f[k] = (f[k] - base) * per_scale
-            f[43], f[44], f[45] = 4 * u - 2, sqrt(sqrt(elapsed)) - 2, sqrt(sqrt(seconds - elapsed)) - 2
-            f[46], f[47], f[48] = self.added[i], not isnan(self.reported[i]), 0
-            if f[47]:
-                f[48] = (self.reported[i] - even) / 4
-            for k in range(49, 56):
-                f[k] = 0
-            if not self.added[i]:
-                f[49] = sqrt(shared[25]) - 2
-                p, q = self.previous[i], self.following[i]
-                f[50], f[51] = (
-                    (self.t[i] - self.t[p]) / shared[25] - 1,
-                    (self.t[q] - self.t[i]) / shared[25] - 1,
-                )
-                f[52] = (elapsed / (self.rank[i] - self.rank[a]) / shared[25] - 1) * 3
-                f[53] = ((seconds - elapsed) / (self.rank[b] - self.rank[i]) / shared[25] - 1) * 3
-                if self.previous[p] >= 0:
-                    f[54] = (self.t[p] - self.t[self.previous[p]]) / shared[25] - 1
-                if self.following[q] >= 0:
-                    f[55] = (self.t[self.following[q]] - self.t[q]) / shared[25] - 1
+                self.enter_gap(self.before[i], self.after[i])
+            f = cython.cast(cython.pointer[TimingFeatures], cython.address(feature[r, 0]))
+            base = self.compare(cython.address(f.rivals), i)
+            estimate[r], scale[r] = self.along[self.a] + base, 2 + 0.6 * self.sigma[i]
+            rival = cython.cast(cython.p_float, cython.address(f.rivals))
+            origin: cython.float = base
+            per_scale: cython.float = 1 / scale[r]
+            for k in range(TIMETABLES):
+                rival[k] = (rival[k] - origin) * per_scale
+            elapsed = self.t[i] - self.t[self.a]
+            f.gap, f.spacing, f.share = self.gap, self.spacing(i), 4 * elapsed / self.seconds - 2
+            f.elapsed, f.remaining = sqrtf(sqrtf(elapsed)) - 2, sqrtf(sqrtf(self.seconds - elapsed)) - 2
+            f.added, f.has_speed = self.added[i], not isnan(self.reported[i])
+            f.speed = (self.reported[i] - self.metres / self.seconds) / 4 if f.has_speed else 0
         return features, estimates, scales
 
     def project(self, rows: Ints, x: Doubles, y: Doubles) -> tuple[Array, Array]:
@@ -299,12 +321,15 @@ class Timing:
 
     def locate(self, rows: Ints, places: Doubles) -> Spots:
         """Puts the routed rows at these places, in order, and as far aside as the fixes next to them."""
-        spots = Spots(np.full(self.t.shape[0], -1, np.int32), *np.zeros((3, self.t.shape[0])))
+        n: Index = self.t.shape[0]
+        spots = Spots(np.empty(n, np.int32), np.empty(n, np.int32), np.zeros(n), np.zeros(n), np.zeros(n))
         node: Ints = spots.node
+        road: Ints = spots.road
         along: Doubles = spots.along
         x: Doubles = spots.x
         y: Doubles = spots.y
-        for i in range(self.t.shape[0]):
+        for i in range(n):
+            node[i] = -1
             if self.part[i] >= 0:
                 node[i], along[i] = self.node[i], self.along[i]
                 x[i], y[i] = self.lane(node[i], along[i])
@@ -326,7 +351,10 @@ class Timing:
             node[i] = v
             x[i], y[i] = self.lane(v, along[i])
             u = (self.t[i] - self.t[a]) / (self.t[b] - self.t[a])
-            from_a, from_b = (1 - u) * exp((along[a] - along[i]) / 400), u * exp((along[i] - along[b]) / 400)
+            from_a = (1 - u) * expf((along[a] - along[i]) / 400)
+            from_b = u * expf((along[i] - along[b]) / 400)
             x[i] += from_a * (self.x[a] - x[a]) + from_b * (self.x[b] - x[b])
             y[i] += from_a * (self.y[a] - y[a]) + from_b * (self.y[b] - y[b])
+        for i in range(n):
+            road[i] = self.road[self.node_piece[node[i]]] if node[i] >= 0 else -1
         return spots

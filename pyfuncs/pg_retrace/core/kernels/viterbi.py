@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt
+from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt, sqrtf
 from cython.cimports.pg_retrace.core.kernels.columns import Doubles, Floats, Index, Ints
 from cython.cimports.pg_retrace.core.kernels.interrupt import check
 from cython.cimports.pg_retrace.core.kernels.nearby import Finder
-from cython.cimports.pg_retrace.core.kernels.records import Entry, Label, State
+from cython.cimports.pg_retrace.core.kernels.records import Entry, Label, Link, State
 
 from pg_retrace.core.tables import Array, Tracks
 
@@ -48,6 +48,7 @@ def doubled(rows: Array) -> Array:
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
 def end_of_straight(trip: Ints, t: Doubles, x: Doubles, y: Doubles, start: Index) -> Index:
     """The furthest key that the vehicle reached in a straight line, so that those on the way add nothing."""
     end: Index = start + 1
@@ -65,10 +66,8 @@ def end_of_straight(trip: Ints, t: Doubles, x: Doubles, y: Doubles, start: Index
 class Matcher:
     finder = cython.declare(Finder, visibility="readonly")
     length: Doubles
-    vertex_x: Doubles
-    vertex_y: Doubles
+    links: Link[::1]
     twin: Ints
-    first_vertex: Ints
     first_turn: Ints
     turn_to: Ints
     turn_cost: Floats
@@ -83,27 +82,34 @@ class Matcher:
     path_size: Index
     layer: State[17]
     emission: cython.double[17]
-    goal_x: float
-    goal_y: float
-    goal_radius: float
-    per_metre: float
-    per_metre_to_go: float
+    count: Index  # of the new layer's states on roads
+    targets: cython.ulonglong  # a bit for each of those roads, by its last six bits
+    goal_x: cython.float
+    goal_y: cython.float
+    goal_radius: cython.float
+    straight: float
+    longest: float
+    per_metre: cython.float
+    per_metre_to_go: cython.float
+    beam: float
+    bound: cython.float
     pieces: cython.double[:, ::1]
     piece_count: Index
     parts: Index
 
     def __init__(self, graph: Any, turn_cost: Array, detour: Array) -> None:
         self.finder = Finder(graph)
-        self.length, self.twin, self.first_vertex = graph.length, graph.twin, graph.first_vertex
-        self.vertex_x, self.vertex_y = graph.vertex_x, graph.vertex_y
+        self.length, self.twin = graph.length, graph.twin
+        self.links = graph.link.view("f4,f4,f4")[:, 0]
         self.first_turn, self.turn_to = graph.first_turn, graph.turn_to
         self.turn_cost, self.detour = turn_cost, detour
-        self.labels = np.zeros(len(detour), np.dtype("i4,i4,i4,f4,f4,i4", align=True))
+        self.labels = np.zeros(len(detour), np.dtype("i4,i4,i4,f4,f4", align=True))
         self.heap = np.zeros(256, np.dtype("f4,f4,i4", align=True))
         self.states = np.zeros(256, np.dtype("i4,i4,i4,f4,f8", align=True))
         self.paths = np.zeros(256, np.int32)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def push(self, entry: Entry) -> cython.int:
         if self.heap_size == self.heap.shape[0]:
             self.heap = doubled(self.heap.base)
@@ -116,7 +122,8 @@ class Matcher:
         return 0
 
     @cython.cfunc
-    def drop_top(self) -> cython.int:
+    @cython.exceptval(check=False)
+    def drop_top(self) -> cython.void:
         self.heap_size -= 1
         last = self.heap[self.heap_size]
         at: Index = 0
@@ -128,103 +135,155 @@ class Matcher:
             self.heap[at] = self.heap[child]
             at = child
         self.heap[at] = last
-        return 0
 
     @cython.cfunc
-    def leave(
-        self,
-        road: Index,
-        offset: float,
-        cost: float,
-        metres: float,
-        parent: Index,
-        source: Index,
-        bound: float,
-    ) -> cython.int:
-        """Drives to the end of a road, and offers each road that follows."""
-        rest = self.length[road] - offset
-        cost += rest * self.detour[road] * self.per_metre
-        end = self.first_vertex[road + 1] - 1
-        away = sqrt((self.vertex_x[end] - self.goal_x) ** 2 + (self.vertex_y[end] - self.goal_y) ** 2)
-        to_go = max(away - self.goal_radius, 0.0) * self.per_metre_to_go
+    @cython.inline
+    @cython.exceptval(check=False)
+    def to_go(self, link: cython.pointer[Link]) -> cython.float:
+        """About the least that the way from the end of a road to the new layer can cost."""
+        dx, dy = link.end_x - self.goal_x, link.end_y - self.goal_y
+        away: cython.float = sqrtf(dx * dx + dy * dy) - self.goal_radius
+        return (away if away > 0 else 0) * self.per_metre_to_go
+
+    @cython.cfunc
+    @cython.exceptval(-1)
+    def leave(self, road: Index, label: Label, parent: Index) -> cython.int:
+        """Turns from the end of a road into each that follows, and drives on to its end."""
         for turn in range(self.first_turn[road], self.first_turn[road + 1]):
-            total: cython.float = cost + self.turn_cost[turn]
-            label = cython.address(self.labels[self.turn_to[turn]])
-            if total + to_go < bound and (label.search != self.search or total < label.cost):
-                label.search, label.cost, label.metres = self.search, total, metres + rest
-                label.parent, label.source = parent, source
-                self.push(Entry(total + to_go, total, self.turn_to[turn]))
+            onward = self.turn_to[turn]
+            cost: cython.float = label.cost + self.turn_cost[turn]
+            if self.targets >> (onward & 63) & 1:
+                self.arrive(onward, cost, label, parent)
+            link = cython.address(self.links[onward])
+            cost += link.length * self.detour[onward] * self.per_metre
+            priority: cython.float = cost + self.to_go(link)
+            if priority < self.bound:
+                known = cython.address(self.labels[onward])
+                if known.search != self.search or cost < known.cost:
+                    known[0] = Label(self.search, parent, label.source, label.metres + link.length, cost)
+                    self.push(Entry(priority, cost, onward))
         return 0
 
     @cython.cfunc
-    def offer(self, k: Index, cost: float, parent: Index, via: Index) -> float:
+    @cython.exceptval(-1)
+    def arrive(self, road: Index, cost: float, label: Label, parent: Index) -> cython.int:
+        """Offers the way that enters a road at this cost to the new layer's state on it, if there is one."""
+        for k in range(self.count):
+            if self.layer[k].road == road:
+                offset: float = self.layer[k].offset
+                short = max(self.straight - label.metres - offset, 0.0)
+                cost += (offset * self.detour[road] + 2 * short) * self.per_metre
+                if label.metres + offset < self.longest and cost + self.emission[k] < self.layer[k].cost:
+                    self.offer(k, cost, label.source, self.path_size)
+                    self.record_path(parent)
+                    self.tighten()
+                break
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def tighten(self) -> cython.void:
+        """Sets `bound` to the cost beyond which a way improves no state that has a chance."""
+        best, bound = 1e30, -1e30
+        for k in range(self.count):
+            best = min(best, self.layer[k].cost)
+        for k in range(self.count):
+            bound = max(bound, min(self.layer[k].cost, best + self.beam) - self.emission[k])
+        self.bound = bound
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def offer(self, k: Index, cost: float, parent: Index, via: Index) -> cython.void:
         if cost + self.emission[k] < self.layer[k].cost:
             self.layer[k].cost, self.layer[k].parent, self.layer[k].via = cost + self.emission[k], parent, via
-        return self.layer[k].cost
 
     @cython.cfunc
-    def connect(self, first: Index, count: Index, straight: float, seconds: float) -> cython.int:
-        """Finds the best way into each of `layer[:count + 1]` from the states since `first`.
+    @cython.exceptval(-1)
+    def connect(self, first: Index, straight: float, seconds: float) -> cython.int:
+        """Finds the best way into each state of the new layer from the states since `first`.
 
         Every cost here leaves out that of driving the straight line, which all ways share.
         """
+        self.straight, self.longest = straight, 50 * seconds + 100
         self.per_metre = 1 / (8 + 0.1 * straight + 0.5 * seconds)  # longer steps allow longer detours
         self.per_metre_to_go = HASTE * self.per_metre + 1 / 500  # junctions cost too
-        shared, longest = straight * self.per_metre, 50 * seconds + 100
-        beam = 7.0 if seconds < 30 else 4.0  # states this much worse than the best are not searched for
-        far = straight / 250  # a long way on the roads passes junctions, whose odds must not favour a break
-        best = 1e30
+        self.beam = 7.0 if seconds < 30 else 4.0  # states this much worse than the best are not searched for
+        self.offer_breaks(first)
+        if self.count:
+            self.offer_same_road(first)
+            self.offer_routes(first)
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def offer_breaks(self, first: Index) -> cython.void:
+        far = (
+            self.straight / 250
+        )  # a long way on the roads passes junctions, whose odds must not favour a break
+        onto, source = 1e30, first
+        for s in range(first, self.state_count):
+            old = cython.address(self.states[s])
+            self.offer(self.count, old.cost + far + (EXIT if old.road >= 0 else 0), s, BREAK)
+            cost = old.cost + far + (JUMP if old.road >= 0 else EXIT)
+            if cost < onto:
+                onto, source = cost, s
+        for k in range(self.count):
+            self.offer(k, onto, source, BREAK)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def offer_same_road(self, first: Index) -> cython.void:
         for s in range(first, self.state_count):
             old = self.states[s]
-            self.offer(count, old.cost + far + (EXIT if old.road >= 0 else 0), s, BREAK)
-            for k in range(count):
+            if old.road < 0:
+                continue
+            twin = self.twin[old.road]
+            if not (self.targets >> (old.road & 63) | self.targets >> (twin & 63)) & 1:
+                continue
+            for k in range(self.count):
                 new = cython.address(self.layer[k])
-                cost = self.offer(k, old.cost + far + (JUMP if old.road >= 0 else EXIT), s, BREAK)
-                if old.road == new.road:
+                if new.road == old.road:
                     metres = new.offset - old.offset
-                    if -50 < metres < longest:
-                        cost = fabs(metres - straight) + max(metres, 0.0) * (self.detour[new.road] - 1)
-                        cost = self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
-                elif old.road >= 0 and self.twin[old.road] == new.road:
-                    metres = fabs(self.length[new.road] - new.offset - old.offset)
-                    cost = self.offer(
-                        k, old.cost + TURN_BACK + fabs(metres - straight) * self.per_metre, s, U_TURN
-                    )
-                best = min(best, cost)
-        if count == 0:
-            return 0
+                    if -50 < metres < self.longest:
+                        cost = fabs(metres - self.straight) + max(metres, 0.0) * (self.detour[new.road] - 1)
+                        self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
+                elif new.road == twin:
+                    cost = fabs(fabs(self.length[twin] - new.offset - old.offset) - self.straight)
+                    self.offer(k, old.cost + TURN_BACK + cost * self.per_metre, s, U_TURN)
+
+    @cython.cfunc
+    @cython.exceptval(-1)
+    def offer_routes(self, first: Index) -> cython.int:
         if self.search == 2_000_000_000:
             self.labels.base[:] = 0
             self.search = 0
         self.search += 1
         self.heap_size = 0
-        nearest, waiting = 1e30, count
-        for k in range(count):
-            self.labels[self.layer[k].road].target = k
-            nearest = min(nearest, self.emission[k])
+        self.tighten()
         for s in range(first, self.state_count):
             old = self.states[s]
             if old.road >= 0:
-                self.leave(old.road, old.offset, old.cost - shared, 0, -1, s, best + beam - nearest)
-        while self.heap_size and waiting and self.heap[0].priority < best + beam - nearest:
+                link = cython.address(self.links[old.road])
+                rest: cython.float = link.length - old.offset
+                cost: cython.float = (
+                    old.cost + (rest * self.detour[old.road] - self.straight) * self.per_metre
+                )
+                if cost + self.to_go(link) < self.bound:
+                    self.push(Entry(cost + self.to_go(link), cost, ~s))
+        while self.heap_size and self.heap[0].priority < self.bound:
             top = self.heap[0]
             self.drop_top()
-            label = self.labels[top.road]
-            if top.cost > label.cost or label.metres > longest:
-                continue
-            k = label.target
-            if k < count and self.layer[k].road == top.road:
-                waiting -= 1
-                offset: float = self.layer[k].offset
-                short = max(straight - label.metres - offset, 0.0)
-                cost = label.cost + (offset * self.detour[top.road] + 2 * short) * self.per_metre
-                if label.metres + offset < longest and cost + self.emission[k] < self.layer[k].cost:
-                    best = min(best, self.offer(k, cost, label.source, self.path_size))
-                    self.record_path(label.parent)
-            self.leave(top.road, 0, label.cost, label.metres, top.road, label.source, best + beam - nearest)
+            if top.road < 0:
+                old = self.states[~top.road]
+                rest = self.links[old.road].length - old.offset
+                self.leave(old.road, Label(self.search, -1, ~top.road, rest, top.cost), -1)
+            elif top.cost <= self.labels[top.road].cost and self.labels[top.road].metres < self.longest:
+                self.leave(top.road, self.labels[top.road], top.road)
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def record_path(self, road: Index) -> cython.int:
         """Lists the roads of a search from this one back to its start, and then -1."""
         while True:
@@ -237,17 +296,20 @@ class Matcher:
             road = self.labels[road].parent
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def open_layer(self, x: float, y: float, heading: float, dense: cython.bint) -> Index:
         count: Index = 0
         if dense:  # roads much further off than the nearest have no chance, and most fixes are close to one
             count = self.finder.find(x, y, 0.6 * SEARCH_M, 5)
         if count == 0 or self.finder.spots[0].distance > 0.2 * SEARCH_M:
             count = self.finder.find(x, y, SEARCH_M, 6)
+        self.count, self.targets = count, 0
         self.goal_x, self.goal_y, self.goal_radius = x, y, 0
         east, north = (0.0, 0.0) if isnan(heading) else (sin(heading), cos(heading))
         for k in range(count):
             spot = self.finder.spots[k]
             self.layer[k] = State(spot.road, -1, BREAK, spot.offset, 1e30)
+            self.targets |= cython.cast(cython.ulonglong, 1) << (spot.road & 63)
             self.emission[k] = 2.5 * log(1 + (spot.distance / NOISE_M) ** 2)
             if not isnan(heading):
                 self.emission[k] += AGAINST_HEADING * (1 - east * spot.east - north * spot.north)
@@ -256,6 +318,7 @@ class Matcher:
         return count
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def close_layer(self, count: Index) -> Index:
         """Stores the states that still have a chance, and returns the best."""
         if self.state_count + count >= self.states.shape[0]:
@@ -276,6 +339,7 @@ class Matcher:
         return best
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def add_piece(self, road: Index, enter: float, leave: float) -> cython.int:
         if self.piece_count == self.pieces.shape[0]:
             self.pieces = doubled(self.pieces.base)
@@ -286,6 +350,7 @@ class Matcher:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def follow(self, s: Index) -> cython.int:
         """Extends the pieces to the next state of the best chain."""
         state = self.states[s]
@@ -316,8 +381,8 @@ class Matcher:
         row: Ints = keys.row
         x: Doubles = keys.x
         y: Doubles = keys.y
-        trip: Ints = tracks.trip[keys.row]
-        t: Doubles = tracks.t[keys.row]
+        trip: Ints = keys.trip
+        t: Doubles = keys.t
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
         n: Index = row.shape[0]
@@ -349,7 +414,7 @@ class Matcher:
                         self.offer(k, EXIT / 2 * (k == count), -1, BREAK)
                 else:
                     straight = sqrt((x[goal] - x[last]) ** 2 + (y[goal] - y[last]) ** 2)
-                    self.connect(previous, count, straight, t[goal] - t[last])
+                    self.connect(previous, straight, t[goal] - t[last])
                 stored = self.state_count
                 leader = self.close_layer(count)
                 state = self.states[leader]
