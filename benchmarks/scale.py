@@ -96,11 +96,14 @@ def growth(fixes: int = 20_000_000) -> None:
         report("refresh", fixes=fixes // 10, **tenth)
     with fleet(fixes) as (dsn, day):
         whole = timed(dsn, "CALL retrace.refresh()")
-        report("refresh", fixes=fixes, **whole, cpu_over_tenth=whole["cpu_s"] / tenth["cpu_s"])
+        report("refresh", fixes=fixes, **whole, wall_over_tenth=whole["wall_s"] / tenth["wall_s"])
         with connect(dsn) as db:
             add_fixes(db, fixes // 100, day)
             more = timed(dsn, "CALL retrace.refresh()")
-            report("increment", fixes=fixes // 100, **more, cpu_over_whole=more["cpu_s"] / whole["cpu_s"])
+            shares = {
+                f"{clock}_over_whole": more[f"{clock}_s"] / whole[f"{clock}_s"] for clock in ("wall", "cpu")
+            }
+            report("increment", fixes=fixes // 100, **more, **shares)
         report("restore", fixes=fixes // 2, **timed(dsn, COUNT_RESTORED, f"{GAPPY} LIMIT {fixes // 2}"))
 
 

@@ -381,6 +381,18 @@ def test_frequent_spikes_cost_no_sound_fix_at_speed(db):
         assert trace.errors(rows).max() < 30
 
 
+@pytest.mark.parametrize("every", [2, 5, 10])
+def test_a_spike_is_blamed_and_not_its_neighbour(db, every):
+    for east, north in [(0, 250), (-400, 400), (700, 100), (0, 3000)]:
+        for rows in [[3], [12], [12, 13], [12, 14], [-3]]:
+            trace = drive([(0, 0), (4000, 0)], every=every)
+            trace.x[rows] += east
+            trace.y[rows] += north
+            verdicts = np.array([row.position_verdict for row in trace.call(db, "detect_anomalies")])
+            assert set(verdicts[rows]) == {"spike"}, (east, north, rows)
+            assert set(np.delete(verdicts, rows)) == {"observed"}, (east, north, rows)
+
+
 @pytest.mark.parametrize("metres", [1500, 4600])
 def test_a_lasting_jump_breaks_the_trip_and_rejects_nothing(db, metres):
     trace = drive([(0, 0), (2000, 0)])

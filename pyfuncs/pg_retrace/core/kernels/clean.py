@@ -1,5 +1,8 @@
 # cython: infer_types=True
-"""The anomaly detector: judges every position and speed, and cuts each vehicle's rows into trips."""
+"""The anomaly detector: judges every position and speed, and cuts each vehicle's rows into trips.
+
+What no vehicle could do is found here. `spikes` and `speeds` then judge what is merely unlikely.
+"""
 
 import cython
 import numpy as np
@@ -7,6 +10,7 @@ from cython.cimports.libc.math import fabs, isfinite, isnan, sqrt
 from cython.cimports.pg_retrace.core.kernels.columns import Bytes, Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.kernels.interrupt import check
 
+from pg_retrace.core.kernels import speeds, spikes
 from pg_retrace.core.tables import Array, Fixes, run_starts
 from pg_retrace.core.verdicts import Verdict
 
@@ -20,9 +24,6 @@ ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
 LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one trip can bridge
 RESTART = cython.declare(cython.int, 8)  # fewer fixes than this beyond an impossible jump are outliers
 ERRATIC_BOUNCES = cython.declare(cython.int, 5)  # this many jumps out and back, each close behind the last
-NOISE_M = cython.declare(cython.double, 70)  # a fix that is off by less is never a spike
-UNKNOWN_UNREST = cython.declare(cython.double, 30)
-MARKER_KMH = cython.declare(cython.double, 250)  # devices send 250 to 255 for "unknown"
 SHORTEST_STRIDE = cython.declare(cython.double, 200)
 WORTH = cython.declare(cython.int, 4)  # of a fix to a chain
 
@@ -33,8 +34,6 @@ NULL_ISLAND = cython.declare(cython.uchar, Verdict.NULL_ISLAND)
 DUPLICATE = cython.declare(cython.uchar, Verdict.DUPLICATE)
 SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
 FROZEN = cython.declare(cython.uchar, Verdict.FROZEN)
-IMPLAUSIBLE = cython.declare(cython.uchar, Verdict.IMPLAUSIBLE)
-WRONG_UNIT = cython.declare(cython.uchar, Verdict.WRONG_UNIT)
 ROLLOVER = cython.declare(cython.uchar, Verdict.ROLLOVER)
 NO_TIME = cython.declare(cython.uchar, Verdict.NO_TIME)
 
@@ -54,22 +53,21 @@ class Cleaner:
     sound: Ints  # the current vehicle's rows whose position still stands
     count: Index
     stride: Doubles  # the longest step by which each row may follow another
-    score: Ints
+    score: Doubles
     parent: Ints
     trips: cython.int
+    spikes: object
+    speeds: object
 
     def __init__(self, fixes: Fixes, points: Array) -> None:
         n = len(points)
-        self.t, self.lon, self.lat, self.kmh, self.point = (
-            fixes.t,
-            fixes.lon,
-            fixes.lat,
-            fixes.speed_kmh,
-            points,
-        )
+        self.t, self.lon, self.lat, self.kmh = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh
+        self.point = points
         self.position, self.speed = np.zeros((2, n), np.uint8)
-        self.stride = np.full(n, np.inf)
-        self.trip, self.original, self.sound, self.score, self.parent = np.full((5, n), -1, np.int32)
+        self.stride, self.score = np.full(n, np.inf), np.empty(n)
+        self.trip, self.original, self.sound, self.parent = np.full((4, n), -1, np.int32)
+        self.spikes = spikes.Judge(fixes.t, points, self.position.base)
+        self.speeds = speeds.Judge(fixes, points, self.trip.base, self.speed.base)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -240,8 +238,11 @@ class Cleaner:
                 self.score[k], self.parent[k] = self.score[best] + worth - RESTART * WORTH, best
             for m in range(k - 1, max(k - 1 - LOOKBACK, first - 1), -1):
                 if self.score[m] + worth > self.score[k] and self.reachable(self.sound[m], i):
-                    self.score[k], self.parent[k] = self.score[m] + worth, m
-                    if m == best:
+                    # Of chains with as many fixes, the shorter one leaves out the wild fix and not its neighbour.
+                    score = self.score[m] + worth - 1e-6 * self.metres(self.sound[m], i)
+                    if score > self.score[k]:
+                        self.score[k], self.parent[k] = score, m
+                    if m == best and (m == first or self.parent[m] == m - 1):
                         break
             if self.score[k] > self.score[best]:
                 best = k
@@ -250,127 +251,21 @@ class Cleaner:
         while best >= 0:
             self.position[self.sound[best]] = OBSERVED
             m = self.parent[best]
-            # Fixes that lead calmly up to a lasting jump, or on from it, are sound: the trip breaks there.
-            if m >= 0 and best - m > 2 and (self.is_calm(m, best - 1) or self.is_calm(m + 1, best)):
+            # Fixes that lead calmly up to a lasting jump, and on from it, are sound: the trip breaks there.
+            if m >= 0 and best - m > 2 and self.jumps(m, best) <= 1:
                 for k in range(m + 1, best):
                     self.position[self.sound[k]] = OBSERVED
             best = m
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def is_calm(self, first: Index, last: Index) -> cython.bint:
-        """Whether every step from sound[first] to sound[last] is an ordinary one."""
+    def jumps(self, first: Index, last: Index) -> Index:
+        """How many of the steps from sound[first] to sound[last] are not ordinary ones."""
+        count: Index = 0
         for k in range(first, last):
             a, b = self.sound[k], self.sound[k + 1]
-            if self.metres(a, b) > min(40 * (self.t[b] - self.t[a]) + 30, 500.0, self.stride[b]):
-                return False
-        return True
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def swerve(self, a: Index, i: Index, b: Index, unrest: float) -> float:
-        """How far fix i lies from the even run between a and b, over what a vehicle and noise explain.
-
-        `unrest` is by how much the velocity changes at a and b, in m/s. A calm run leaves less room.
-        """
-        before, after = self.t[i] - self.t[a], self.t[b] - self.t[i]
-        share: float = before / (before + after)
-        squared: float = 0
-        ahead: float = 0
-        chord: float = 0
-        for k in range(3):
-            step, span = self.point[i, k] - self.point[a, k], self.point[b, k] - self.point[a, k]
-            squared, ahead, chord = squared + step * step, ahead + step * span, chord + span * span
-        late: float = squared - 2 * share * ahead + share * share * chord
-        if late < (NOISE_M / 4) ** 2:
-            return 0
-        leeway: float = share * after  # seconds
-        by_acceleration = 30 + 1.5 * before * after + leeway * min(unrest, 10.0)
-        late /= max(NOISE_M, min(by_acceleration, 70 + 70 * leeway)) ** 2
-        if max(before, after) > max(35.0, 2 * min(before, after)):  # a long gap may hide any turn
-            return sqrt(late)
-        # A wait only moves a fix along the line, whereas a turn shows in the steps around it.
-        share = min(max(ahead / (chord + 1e-9), 0.0), 1.0)
-        aside: float = squared - 2 * share * ahead + share * share * chord
-        aside /= max(NOISE_M, 30 + 0.2 * sqrt(chord) + leeway * (2 * unrest + 0.35 * leeway)) ** 2
-        return sqrt(max(late, aside))
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def change(self, a: Index, b: Index, c: Index) -> float:
-        """Between the velocities from a to b and from b to c."""
-        total: float = 0
-        for k in range(3):
-            total += (
-                (self.point[c, k] - self.point[b, k]) / (self.t[c] - self.t[b])
-                - (self.point[b, k] - self.point[a, k]) / (self.t[b] - self.t[a])
-            ) ** 2
-        return sqrt(total)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def is_spike(self, earlier: Index, before: Index, k: Index, end: Index) -> cython.bint:
-        """Whether all of sound[k:end] swerve, and their neighbours agree without them."""
-        after = self.sound[end]
-        rest, unrest_before, unrest_after = 0.0, -1.0, -1.0
-        if not self.is_silence(end + 1):
-            later = self.sound[end + 1]
-            rest = self.swerve(before, after, later, UNKNOWN_UNREST)
-            if rest > 0.5 and end + 2 < self.count:  # that fix may be the next spike
-                other = self.swerve(before, after, self.sound[end + 2], UNKNOWN_UNREST)
-                if other < 0.3:
-                    rest, later = other, self.sound[end + 2]
-            unrest_after = self.change(before, after, later)
-        if earlier >= 0 and self.t[before] - self.t[earlier] <= LONGEST_GAP:
-            rest = max(rest, self.swerve(earlier, before, after, UNKNOWN_UNREST))
-            unrest_before = self.change(earlier, before, after)
-        if min(unrest_before, unrest_after) < 0:  # at the end of a log, the other side speaks for both
-            unrest_before = unrest_after = max(unrest_before, unrest_after)
-        least = 1e30
-        for m in range(k, end):
-            share = (self.t[self.sound[m]] - self.t[before]) / (self.t[after] - self.t[before])
-            unrest = (1 - share) * unrest_before + share * unrest_after
-            least = min(
-                least, self.swerve(before, self.sound[m], after, unrest if unrest >= 0 else UNKNOWN_UNREST)
-            )
-        return least > 1 and rest < min(1.0, least / 2)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def find_spikes(self) -> cython.void:
-        """Rejects up to three fixes in a row."""
-        earlier: Index = -1
-        k: Index = 1
-        while k + 1 < self.count:
-            before = self.sound[k - 1]
-            skip: Index = 0
-            if self.swerve(before, self.sound[k], self.sound[k + 1], 0) > 0.4:
-                for length in range(1, min(4, self.count - k)):
-                    if self.is_spike(earlier, before, k, k + length):
-                        skip = length
-                        break
-            for m in range(k, k + skip):
-                self.position[self.sound[m]] = SPIKE
-            earlier = before
-            k += skip + 1
-        self.drop_rejected()
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def judge_end(self, k: Index, inward: Index) -> cython.void:
-        """A log's first or last fix is a spike if it alone disturbs four fixes in quick succession."""
-        if 0 <= k < self.count and 0 <= k + 3 * inward < self.count:
-            end, second = self.sound[k], self.sound[k + inward]
-            third, fourth = self.sound[k + 2 * inward], self.sound[k + 3 * inward]
-            if inward < 0:
-                outer, inner = self.swerve(third, second, end, 10), self.swerve(fourth, third, second, 10)
-            else:
-                outer, inner = self.swerve(end, second, third, 10), self.swerve(second, third, fourth, 10)
-            if fabs(self.t[fourth] - self.t[end]) <= 90 and outer > 0.7 and inner < outer / 4:
-                ratio = (self.t[end] - self.t[second]) / (self.t[second] - self.t[third])
-                expected = ratio * self.metres(second, third)  # a corner bends a step, but keeps its length
-                if fabs(self.metres(end, second) - expected) > 0.3 * expected:
-                    self.position[end] = SPIKE
+            count += self.metres(a, b) > min(40 * (self.t[b] - self.t[a]) + 30, 500.0, self.stride[b])
+        return count
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -404,91 +299,7 @@ class Cleaner:
             k = after
 
     @cython.cfunc
-    @cython.exceptval(check=False)
-    def find_stuck_zeros(self) -> cython.void:
-        """Runs of speed 0 during which the vehicle drove on."""
-        k: Index = 0
-        while k < self.count:
-            after = k
-            while after < self.count and self.kmh[self.sound[after]] == 0:
-                if after > k:
-                    a, b = self.sound[after - 1], self.sound[after]
-                    if not self.joined(after) or self.metres(a, b) < self.t[b] - self.t[a]:
-                        break
-                after += 1
-            if after - k >= 5:
-                a, b = self.sound[k], self.sound[after - 1]
-                travelled: float = 0
-                for m in range(k, after - 4, 4):
-                    travelled += self.metres(self.sound[m], self.sound[m + 4])
-                if travelled > 3 * (self.t[b] - self.t[a]) and travelled > 40 * ((after - k) // 4) + 60:
-                    for i in range(a, b + 1):
-                        if self.speed[i] == OBSERVED and self.kmh[i] == 0:
-                            self.speed[i] = IMPLAUSIBLE
-            k = max(after, k + 1)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def find_wrong_unit(self, first: Index, end: Index) -> cython.void:
-        """Rejects all of a vehicle's speeds if nearly every step is off in the same direction."""
-        steps: Index = 0
-        low: Index = 0
-        high: Index = 0
-        anchor: Index = 0
-        for k in range(1, self.count):
-            a, b = self.sound[anchor], self.sound[k]
-            seconds, metres = self.t[b] - self.t[a], self.metres(a, b)
-            if seconds < 5 or (seconds < 20 and metres < 100):  # the noise would outweigh the movement
-                continue
-            anchor = k
-            if self.speed[a] != OBSERVED or self.speed[b] != OBSERVED:
-                continue
-            is_steady: cython.bint = min(self.kmh[a], self.kmh[b]) > 0.7 * max(self.kmh[a], self.kmh[b])
-            if is_steady and seconds <= 120 and metres > 5 * seconds + 10:
-                ratio = (self.kmh[a] + self.kmh[b]) / 7.2 * seconds / metres
-                steps += not 0.8 <= ratio < 0.92  # those in between may be mph round a corner
-                low += ratio < 0.8
-                high += ratio > 1.5
-        if steps >= 8 and max(low, high) > 0.7 * steps + 0.5 * sqrt(steps):
-            for i in range(first, end):
-                if self.speed[i] == OBSERVED:
-                    self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else WRONG_UNIT
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def never_stood(self, k: Index) -> cython.bint:
-        """Whether both steps beside sound[k] are too long for braking or pulling away at 3 m/s²."""
-        for m in range(k, k + 2):
-            if self.is_silence(m):
-                return False
-            a, b = self.sound[m - 1], self.sound[m]
-            if self.metres(a, b) < 1.5 * (self.t[b] - self.t[a]) ** 2 + 12:
-                return False
-        return True
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def find_wild_speeds(self, first: Index, end: Index) -> cython.void:
-        """Speeds far above the movement around them, and lone zeros in the midst of it."""
-        k: Index = 0
-        for i in range(first, end):
-            while k < self.count and self.sound[k] <= i:
-                k += 1
-            if self.speed[i] != OBSERVED:
-                continue
-            ceiling: float = 0
-            for m in range(max(k - 2, 1), min(k + 2, self.count)):
-                a, b = self.sound[m - 1], self.sound[m]
-                seconds = self.t[b] - self.t[a]
-                ceiling = max(ceiling, 1.3 * self.metres(a, b) / seconds + min(15 + seconds, 40.0))
-            if self.kmh[i] > 3.6 * (ceiling if ceiling > 0 else 70):
-                self.speed[i] = INVALID if self.kmh[i] >= MARKER_KMH else IMPLAUSIBLE
-            elif self.kmh[i] == 0 and k > 0 and self.sound[k - 1] == i and self.never_stood(k - 1):
-                self.speed[i] = IMPLAUSIBLE
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def clean_vehicle(self, first: Index, end: Index) -> cython.void:
+    def clean_vehicle(self, first: Index, end: Index) -> None:
         self.judge_values(first, end)
         self.find_rollover()
         self.find_frozen()
@@ -499,16 +310,14 @@ class Cleaner:
                 self.keep_longest_chain(start, k)
                 start = k
         self.drop_rejected()
-        self.find_spikes()
-        for k in range(self.count + 1):
-            if self.is_silence(k):
-                self.judge_end(k - 1, -1)
-                self.judge_end(k, 1)
+        start = 0
+        for k in range(1, self.count + 1):
+            if k == self.count or not self.joined(k):
+                self.spikes.judge(self.sound[start:k])
+                start = k
         self.drop_rejected()
         self.cut_trips(first, end)
-        self.find_stuck_zeros()
-        self.find_wrong_unit(first, end)
-        self.find_wild_speeds(first, end)
+        self.speeds.judge(first, end, self.sound[: self.count])
 
 
 def clean(fixes: Fixes, points: Array) -> tuple[Array, Array, Array, Array]:
