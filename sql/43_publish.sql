@@ -8,15 +8,14 @@ CREATE TABLE retrace._chores (
 -- Adds signed sums to a table of cells. `key` is its date or day column, and `changes` a query for its columns with a
 -- row for each cell, which may read `numbers` as $1. The planner is held to the index, so that the cost follows the
 -- changes and not the cube.
-CREATE FUNCTION retrace._add_to_cells(cells regclass, key name, changes text, numbers bigint[] DEFAULT NULL) RETURNS void
+CREATE FUNCTION retrace._add_to_cells(cells regclass, key name, changes text, numbers bigint[] DEFAULT NULL, all_new boolean DEFAULT false)
+RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET work_mem = '64MB'
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_hashagg = off AS $$
 DECLARE
     listed CONSTANT text := format('(%s) AS change (road_id, key, hour_bin, count, distance, duration, squares)', changes);
-    is_empty boolean;
 BEGIN
-    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', cells) INTO is_empty;
-    EXECUTE format(CASE WHEN is_empty THEN 'INSERT INTO %1$s SELECT * FROM %3$s WHERE count > 0' ELSE $sql$
+    EXECUTE format(CASE WHEN all_new THEN 'INSERT INTO %1$s SELECT * FROM %3$s WHERE count > 0' ELSE $sql$
         MERGE INTO %1$s AS cell USING %3$s
         ON (cell.road_id, cell.%2$I, cell.hour_bin) = (change.road_id, change.key, change.hour_bin)
         WHEN MATCHED AND cell.count + change.count = 0 THEN DELETE
@@ -31,7 +30,7 @@ END $$;
 
 -- The changes up to one, summed by date and then by weekday. For _int8s: seven numbers a cell, as in _cube_queue.
 CREATE FUNCTION retrace._summed_changes(last_change_id bigint)
-RETURNS TABLE (weekly boolean, cells bytea) LANGUAGE plpython3u STRICT AS $$
+RETURNS TABLE (weekly boolean, cells bytea) LANGUAGE plpython3u STABLE STRICT AS $$
 from pg_retrace.server import fold
 return fold.summed(last_change_id)
 $$;
@@ -41,6 +40,7 @@ CREATE FUNCTION retrace._fold_some() RETURNS boolean
 LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET enable_hashagg = off AS $$
 DECLARE
     most_bytes CONSTANT integer := 8 * 1500000;  -- in each column
+    is_first CONSTANT boolean := NOT EXISTS (SELECT FROM retrace._cube_daily) AND NOT EXISTS (SELECT FROM retrace._cube_weekly);
     last_change_id bigint;
     summed record;
 BEGIN
@@ -61,7 +61,7 @@ BEGIN
             format('SELECT $1[i], %s $1[i + 1]::integer, $1[i + 2]::integer, $1[i + 3], $1[i + 4], $1[i + 5], $1[i + 6]
                     FROM (SELECT generate_series(1, cardinality($1), 7) AS i) AS places',
                    CASE WHEN NOT summed.weekly THEN 'date ''2000-01-01'' +' END),
-            retrace._int8s(summed.cells));
+            retrace._int8s(summed.cells), all_new => is_first);
     END LOOP;
     DELETE FROM retrace._cube_queue WHERE change_id <= last_change_id;
     RETURN NOT EXISTS (SELECT FROM retrace._cube_queue);
@@ -69,7 +69,7 @@ END $$;
 
 -- Only its owner may refresh a materialized view. Without merge joins, doing so concurrently takes quadratic time.
 CREATE FUNCTION retrace._refresh_tdc() RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '64MB'
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '128MB'
 SET enable_mergejoin = on AS $$
 BEGIN
     REFRESH MATERIALIZED VIEW CONCURRENTLY retrace.tdc;

@@ -161,14 +161,14 @@ def fuzz_core(rng, tally):
     streets = None
     if graph:
         prepared = prepare(fixes, graph.origin)
-        found = match_plainly(graph, prepared)
+        found = match_plainly(graph, prepared.tracks, prepared.on_map)
         traversals.breaks(prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
         seen, cells = habits.observe(graph, [(prepared.tracks, found)], clock)
         if rng.random() < 0.1:  # what was learned meets another map
             graph, cells = graphs.build(make_roads(rng, origin)[0]), take(cells, slice(0))
         if digested.tracks:
             stored = prepare_sound(track.unpack(digested.tracks), graph.origin)
-            if again := route.unpack(digested.routes, graph, stored):
+            if again := route.unpack(digested.routes, graph, stored.tracks, stored.on_map):
                 habits.observe(graph, [(stored.tracks, again)], clock)
         streets = Streets.learn(graph, habits.merge([seen]), habits.merge_cells([cells]), clock.bins)
         for row in rng.integers(len(fixes.t), size=5):

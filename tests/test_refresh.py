@@ -159,6 +159,20 @@ def test_a_timeout_is_reported_and_the_next_refresh_resumes(db, dsn):
     assert one(db, "SELECT up_to_date FROM retrace.status")
 
 
+def test_changes_beyond_one_fold_add_up_in_order(db):
+    """The cube is filled in several steps, between which a cell's traversals come and go."""
+    learn_town(db, days=1)
+    before = learned(db)
+    trips = one(db, "SELECT array_agg(trip_id) FROM retrace._trips")
+    copies = 1_600_000 // one(db, "SELECT count(*) FROM retrace.traversals")
+    for sign in (1, -1):
+        db.execute("SELECT retrace._change_cube(%s, %s) FROM generate_series(1, %s)", [trips, sign, copies])
+    assert not one(db, "SELECT retrace._fold_some()")
+    assert learned(db)["tdc_daily"] != before["tdc_daily"]
+    refresh(db)
+    assert learned(db) == before
+
+
 def test_a_fault_in_one_day_is_counted_and_stops_nothing(db):
     learn_town(db, days=1)
     db.execute("""DO $$

@@ -38,7 +38,7 @@ def digest(fixes: Fixes, graph: Graph | None) -> Digest:
     tracks, count = prepared.tracks, len(prepared.on_map)
     known = (~np.isnan(tracks.x)).nonzero()[0]
     starts = run_starts(tracks.trip[known])
-    found = match_plainly(graph, prepared) if graph else None
+    found = match_plainly(graph, tracks, prepared.on_map) if graph else None
     keys, parked = stays.find(tracks, np.ones(count, bool))  # unlike the match, also of trips off the map
     sound = take(fixes, prepared.rows[known])._replace(speed_kmh=tracks.speed[known] * 3.6)
     trips = Trips(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from pg_retrace.core.graph import Graph
 from pg_retrace.core.htb import Scene
 from pg_retrace.core.lessons import Lesson
 from pg_retrace.core.match import Match, match_plainly
-from pg_retrace.core.prepare import Prepared, prepare_sound
-from pg_retrace.core.tables import Tracks, run_starts
+from pg_retrace.core.prepare import prepare_sound
+from pg_retrace.core.tables import Array, Tracks, run_starts
 from pg_retrace.core.track import Stored
 from pg_retrace.core.traffic import Habits, Streets
 
@@ -23,6 +24,15 @@ FOLDS = 4
 MAX_EXERCISE_ROWS = 700_000
 ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
 TEST_SHARE = 0.15
+
+
+class Batch(NamedTuple):
+    """Stored trips, ready to learn from."""
+
+    tracks: Tracks
+    on_map: Array  # for each trip, as are the routes
+    routes: list[bytes | None]
+    moving: Array  # see `exercises.moving_steps`
 
 
 def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
@@ -37,44 +47,31 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
     """
     fixes = sum(track.size(trip.track) for trip in trips)
-    stored = [
-        _split(fold, BATCH_S, track.seconds)
+    folds = [
+        [_batch(some, graph) for some in _split(fold, BATCH_S, track.seconds)]
         for fold in _split(sorted(trips, key=track.order), fixes / FOLDS, track.size)
     ]
-    origin = graph.origin if graph else None
-    folds = [
-        [prepare_sound(track.unpack([trip.track for trip in batch]), origin) for batch in fold]
-        for fold in stored
-    ]
-    seen = (
-        [habits.observe(graph, _matches(*fold, graph), clock) for fold in zip(stored, folds, strict=True)]
-        if graph
-        else []
-    )
-    streets = [
-        Streets.learn(graph, *_merge(seen[:fold] + seen[fold + 1 :]), clock.bins) if graph else None
-        for fold in range(len(folds))
-    ]
+    seen = [habits.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
     rng = np.random.default_rng(0)
-    batches = [
-        (batch, known, exercises.moving_steps(batch.tracks), rng.random(len(batch.on_map)) < TEST_SHARE)
-        for fold, known in zip(folds, streets, strict=True)
-        for batch in fold
+    is_test = [[rng.random(len(batch.on_map)) < TEST_SHARE for batch in fold] for fold in folds]
+    steps = sum(len(batch.moving) for fold in folds for batch in fold)
+    per_step = min(ROWS_PER_STEP * (1 if graph else 4), MAX_EXERCISE_ROWS / max(steps, 1))
+    streets = [
+        Streets.learn(graph, *_merge(seen[:nth] + seen[nth + 1 :]), clock.bins) if graph else None
+        for nth in range(len(folds))
     ]
-    per_step = min(
-        ROWS_PER_STEP * (1 if graph else 4),
-        MAX_EXERCISE_ROWS / max(sum(len(moving) for _, _, moving, _ in batches), 1),
-    )
+    learned, cells = _merge(seen)
+    del seen
 
     def course(mix: exercises.Mix) -> Iterator[Lesson]:
-        for batch, known, moving, is_test in batches:
-            question, answer, trip = exercises.pose(batch.tracks, moving, per_step * len(moving), mix, rng)
-            yield Lesson(
-                Scene(question, batch.on_map[trip], known, clock), answer, is_test[trip][question.trip]
-            )
+        for fold, known, tested in zip(folds, streets, is_test, strict=True):
+            for (tracks, on_map, _, moving), kept_back in zip(fold, tested, strict=True):
+                question, answer, trip = exercises.pose(tracks, moving, per_step * len(moving), mix, rng)
+                yield Lesson(
+                    Scene(question, on_map[trip], known, clock), answer, kept_back[trip][question.trip]
+                )
 
     corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
-    learned, cells = _merge(seen)
     return model.Model(learned, corrections), cells
 
 
@@ -84,15 +81,16 @@ def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) 
     return [trips[a:b] for a, b in pairwise(starts)]
 
 
-def _matches(
-    stored: list[list[Stored]], batches: list[Prepared], graph: Graph
-) -> Iterator[tuple[Tracks, Match]]:
+def _batch(trips: list[Stored], graph: Graph | None) -> Batch:
+    prepared = prepare_sound(track.unpack([trip.track for trip in trips]), graph.origin if graph else None)
+    routes = [trip.route for trip in trips]
+    return Batch(prepared.tracks, prepared.on_map, routes, exercises.moving_steps(prepared.tracks))
+
+
+def _matches(batches: list[Batch], graph: Graph) -> Iterator[tuple[Tracks, Match]]:
     """A batch is matched again only if a trip was stored without a route, or on other roads."""
-    for trips, batch in zip(stored, batches, strict=True):
-        yield (
-            batch.tracks,
-            route.unpack([trip.route for trip in trips], graph, batch) or match_plainly(graph, batch),
-        )
+    for tracks, on_map, routes, _ in batches:
+        yield tracks, route.unpack(routes, graph, tracks, on_map) or match_plainly(graph, tracks, on_map)
 
 
 def _merge(seen: list[tuple[Habits, Cells]]) -> tuple[Habits, Cells]:

@@ -14,7 +14,7 @@ from pg_retrace.core.tables import Array, Tracks, concatenate, take
 
 HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
 SPEED_WIDTHS = (96, 48)
-EPOCHS = 4  # fresh exercises teach more than further passes over the same
+EPOCHS = 6  # fresh exercises teach more than further passes over the same
 ROWS_PER_GAP = 8
 SPEED_WEIGHT = 3.0  # against that of the position
 MIN_EXAMPLES = 2000
@@ -71,7 +71,8 @@ def learn(for_timing: Iterable[Lesson], for_fusion: Iterable[Lesson]) -> Correct
 def _set_aside(parts: list[Examples]) -> tuple[Examples, Examples]:
     """The examples to teach and those to test with. Empties `parts`, which take much memory."""
     test = concatenate([take(part, part.is_test) for part in parts])
-    parts[:] = [take(part, ~part.is_test) for part in parts]
+    for nth, part in enumerate(parts):
+        parts[nth] = take(part, ~part.is_test)
     taught = concatenate(parts)
     parts.clear()
     return (taught, test) if len(taught.case) else (test, taught)
@@ -157,7 +158,7 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
 
     # Reported speeds are a second, finer thing to learn, and repay a larger network.
     has_speeds = (taught.speed_weight == 1).mean() > 0.1
-    widths, epochs = (SPEED_WIDTHS, 3 * EPOCHS) if has_speeds else (HIDDEN_WIDTHS, EPOCHS)
+    widths, epochs = (SPEED_WIDTHS, 5 * EPOCHS // 2) if has_speeds else (HIDDEN_WIDTHS, EPOCHS)
     trained = network.train(taught.features, gradient, (*widths, RADIUS + 1), epochs)
     out = network.predict(trained, test.features)
     ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left

@@ -10,7 +10,6 @@ from pg_retrace.core.kernels.course import Course
 from pg_retrace.core.kernels.stays import Keys
 from pg_retrace.core.kernels.viterbi import Matcher, Pieces
 from pg_retrace.core.misfit import is_offset
-from pg_retrace.core.prepare import Prepared
 from pg_retrace.core.tables import Array, Tracks
 
 
@@ -57,8 +56,8 @@ def follow(
 _plain: list[tuple[Graph, Matcher]] = []
 
 
-def match_plainly(graph: Graph, prepared: Prepared) -> Match:
+def match_plainly(graph: Graph, tracks: Tracks, on_map: Array) -> Match:
     """Uses nothing that was learned, so that what is learned does not depend on the order of learning."""
     if not _plain or _plain[0][0] is not graph:
         _plain[:] = [(graph, Matcher(graph, graph.turn_cost, graph.detour))]
-    return match(graph, _plain[0][1], prepared.tracks, prepared.on_map)
+    return match(graph, _plain[0][1], tracks, on_map)

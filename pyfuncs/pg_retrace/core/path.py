@@ -17,7 +17,7 @@ def path(track: bytes, graph: Graph | None) -> tuple[Array, Array, Array]:
     known = ~np.isnan(tracks.x)
     t, x, y, trip = tracks.t[known], tracks.x[known], tracks.y[known], tracks.trip[known]
     if graph is not None:
-        found = match_plainly(graph, prepared)
+        found = match_plainly(graph, tracks, prepared.on_map)
         course, part, along = found.course, found.part[known], found.along[known]
         on_road = part >= 0
         if on_road.any():

@@ -8,7 +8,6 @@ from pg_retrace.core.graph import Graph, find_roads
 from pg_retrace.core.kernels import stays
 from pg_retrace.core.kernels.viterbi import Pieces
 from pg_retrace.core.match import Anchors, Match, follow
-from pg_retrace.core.prepare import Prepared
 from pg_retrace.core.tables import Array, Tracks, expand, offsets, run_starts
 
 # The format's name and the number of pieces as four bytes, then the pieces, then the anchors. Within a
@@ -38,7 +37,7 @@ def pack(graph: Graph, tracks: Tracks, found: Match, known: Array, starts: Array
     ]
 
 
-def unpack(routes: list[bytes | None], graph: Graph, prepared: Prepared) -> Match | None:
+def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Array) -> Match | None:
     """The match of the trips that have these routes. None if a route is missing, or the roads lack it."""
     present = [route for route in routes if route is not None and route.startswith(FORMAT)]
     if len(present) < len(routes):
@@ -53,7 +52,6 @@ def unpack(routes: list[bytes | None], graph: Graph, prepared: Prepared) -> Matc
         return None
     trip, _ = expand((np.array(list(map(len, present))) - ends) // ANCHOR.itemsize)
     enter, leave = np.minimum(pieces["enter"], length), np.minimum(pieces["leave"], length)
-    tracks = prepared.tracks
     return follow(
         graph,
         tracks,
@@ -63,6 +61,6 @@ def unpack(routes: list[bytes | None], graph: Graph, prepared: Prepared) -> Matc
             np.where(anchors["piece"] < 0, np.int32(-1), anchors["piece"] + offsets(counts)[trip]),
             anchors["offset"].astype(float),
         ),
-        stays.find(tracks, prepared.on_map)[1],
+        stays.find(tracks, on_map)[1],
         np.zeros(len(routes), bool),
     )

@@ -1,6 +1,6 @@
 """The column sets that flow through the core. NaN marks a missing number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -79,12 +79,12 @@ def run_starts(labels: Array) -> Array:
     return changes.nonzero()[0]
 
 
-def sum_by(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+def sum_by(keys: Sequence[Array], values: Iterable[Array]) -> list[Array]:
     """The distinct rows of columns of small whole numbers, in rising order, and their sums of each value."""
     if not len(keys[0]):
         return [*keys, *values]
-    from_zero = [key - key.min() for key in keys]
-    joint = np.ravel_multi_index(from_zero, [int(key.max()) + 1 for key in from_zero])
+    sizes = [int(key.max()) - int(key.min()) + 1 for key in keys]
+    joint = np.ravel_multi_index([key - key.min() for key in keys], sizes)
     order = joint.argsort(kind="stable")
     starts = run_starts(joint.take(order))[:-1]
     first = order.take(starts)

@@ -31,6 +31,12 @@ interrupt.watch(
 )
 
 
+def release_memory() -> None:
+    """Hands what the C library has kept for reuse back to the system. Only glibc keeps much."""
+    if hasattr(_server, "malloc_trim"):
+        _server.malloc_trim(0)
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Turns the core's exceptions into the server's errors."""

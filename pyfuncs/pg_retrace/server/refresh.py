@@ -9,7 +9,7 @@ from pg_retrace.core import fit, track, verdicts
 from pg_retrace.core.digest import digest
 from pg_retrace.core.tables import Array, Fixes, concatenate, expand, in_order, offsets, take
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, snapshot, trips
+from pg_retrace.server import arrays, entry, release_memory, snapshot, trips
 
 
 @entry
@@ -68,7 +68,11 @@ def pack_tracks(tracks: list[bytes]) -> object:
 def fit_model(lots: str) -> bytes | None:
     """`lots` is a regclass as the server prints it, and so quoted."""
     sample = trips.sample(lots, "lot")
-    return fit.fit(sample, snapshot.graph(), snapshot.clock()) if sample else None
+    release_memory()
+    model = fit.fit(sample, snapshot.graph(), snapshot.clock()) if sample else None
+    del sample
+    release_memory()
+    return model
 
 
 @entry

@@ -238,7 +238,7 @@ class Cleaner:
                 self.score[k], self.parent[k] = self.score[best] + worth - RESTART * WORTH, best
             for m in range(k - 1, max(k - 1 - LOOKBACK, first - 1), -1):
                 if self.score[m] + worth > self.score[k] and self.reachable(self.sound[m], i):
-                    # Of chains with as many fixes, the shorter one leaves out the wild fix and not its neighbour.
+                    # Of chains with as many fixes, the shorter leaves out the wild fix, not its neighbour.
                     score = self.score[m] + worth - 1e-6 * self.metres(self.sound[m], i)
                     if score > self.score[k]:
                         self.score[k], self.parent[k] = score, m
