@@ -23,7 +23,7 @@ from psycopg import sql
 from pg_retrace.admin.cluster import THROWAWAY, Cluster
 from pg_retrace.admin.roads import import_roads
 from pg_retrace.client import transfer
-from pg_retrace.client.transfer import Connection
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import Town
@@ -153,7 +153,7 @@ def load(connection: Connection, table: str, fixes: pd.DataFrame) -> None:
     """Replaces a table of vehicle_id, ts, geom, speed_kmh and heading_deg."""
     fixes = fixes.assign(ts=fixes.ts.dt.as_unit("us"))
     rows = transfer.fix_rows(pa.Table.from_pandas(fixes, preserve_index=False))
-    columns = transfer.column_definitions(rows.schema, transfer.postgis_schema(connection), 4326)
+    columns = transfer.column_definitions(rows.schema, postgis_schema(connection), 4326)
     target = sql.Identifier(table)
     connection.execute(sql.SQL("DROP TABLE IF EXISTS {0}; CREATE TABLE {0} ({1})").format(target, columns))
     transfer.copy_in(connection, target, rows.schema, rows.to_batches(50_000))

@@ -1,123 +1,153 @@
-"""What the command line and the Python client cost on top of SQL.
+"""What the command line and the Python client cost, beside plain tools that move the same data."""
 
-Each restores the same simulated fixes, 30 % of them hidden. Beside it stands its floor: psql copying
-the rows in, and copying `retrace.restore` out. Client and server share one core.
-
-    python benchmarks/interfaces.py [--rows 2000000]
-"""
-
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import geopandas as gpd
-import numpy as np
-import psycopg
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
+from benchmarks.calls import FEW, fleet, with_gaps
+from benchmarks.common import Bench, Tables, run, table
 
-from pg_retrace.admin.cluster import Cluster, temporary_cluster
 from pg_retrace.client import Client
+from pg_retrace.files.columns import FIX_COLUMNS
 from pg_retrace.files.write import write_fixes
-from pg_retrace.simulate.fleet import drive_day
-from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import Town
 
-FIXES_PER_VEHICLE = 1_000  # a little fewer than a simulated day has
-TABLE = """CREATE TEMPORARY TABLE question (
+PROGRAM = Path(sys.executable).with_name("pg-retrace")
+MAP_BLOCKS = (2, 200)
+CSV, BINARY = "(FORMAT csv, HEADER)", "(FORMAT binary)"
+TABLE = """CREATE TEMPORARY TABLE given (
     vehicle_id text, ts timestamptz, lon float8, lat float8, speed_kmh float8, heading_deg float8)"""
-ANSWER = """SELECT vehicle_id, ts, ST_X(geom), ST_Y(geom), speed_kmh, heading_deg, trip_id, ordinal, road_id,
+AS_FIXES = "SELECT vehicle_id, ts, ST_Point(lon, lat, 4326) AS geom, speed_kmh, heading_deg FROM given"
+ANSWER = f"""SELECT vehicle_id, ts, ST_X(geom), ST_Y(geom), speed_kmh, heading_deg, trip_id, ordinal, road_id,
     position_source, speed_source, radius_m, ST_X(rejected_geom), ST_Y(rejected_geom), rejected_speed_kmh
-    FROM retrace.restore('SELECT vehicle_id, ts, ST_Point(lon, lat, 4326) AS geom, speed_kmh, heading_deg
-    FROM question')""".replace("\n", " ")
+    FROM retrace.restore('{AS_FIXES}')""".replace("\n", " ")
+BY_HAND = f"""CREATE TABLE by_hand AS SELECT row_number() OVER () AS fix_id, * FROM ({AS_FIXES}) AS fixes;
+    ALTER TABLE by_hand ADD PRIMARY KEY (fix_id); CREATE INDEX ON by_hand (vehicle_id, ts); ANALYZE by_hand"""
+
+Work = Callable[[], object]
+Pair = tuple[str, str, str, Work, Work]  # what is called, on how much, its floor, and the two to time
 
 
-def make_question(town: Town, rows: int) -> pa.Table:
-    drive = drive_day(town, rows // FIXES_PER_VEHICLE + 1, day=1)
-    hidden = np.random.default_rng(0).random(len(drive.t)) < 0.3
-    columns = {
-        "vehicle_id": drive.vehicle,
-        "ts": pa.array((drive.t * 1e6).astype(np.int64), pa.timestamp("us", "UTC")),
-    }
-    for name in ("lon", "lat", "speed_kmh", "heading_deg"):
-        values = getattr(drive, name)
-        columns[name] = pa.array(values, mask=hidden | np.isnan(values))
-    return pa.table(columns).slice(0, rows)
+class Desk:
+    """Runs programs in a folder, and adds up the processor time that they and the server take."""
 
+    def __init__(self, bench: Bench, folder: Path) -> None:
+        self.cluster, self.folder = bench.cluster, folder
+        self.postmaster = int((self.cluster.data / "postmaster.pid").read_text().split()[0])
 
-def cpu_seconds(cluster: Cluster) -> float:
-    """Of this process, its children, and the server's backends that have ended."""
-    time.sleep(1)  # for the last backend to end
-    postmaster = (cluster.data / "postmaster.pid").read_text().split()[0]
-    ended_backends = Path(f"/proc/{postmaster}/stat").read_text().split()[15:17]
-    return sum(os.times()[:4]) + sum(map(int, ended_backends)) / os.sysconf("SC_CLK_TCK")
+    def run(self, *command: str | Path) -> None:
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
 
-
-def measure(cluster: Cluster, folder: Path, rows: int) -> None:
-    dsn, town = cluster.create_database(), Town(30)
-    load_town(dsn, town)
-    with psycopg.connect(dsn, autocommit=True) as connection:
-        load_drive(connection, "history", drive_day(town, 150))
-        connection.execute("SELECT retrace.add_source('history')")
-        connection.execute("CALL retrace.refresh()")
-    question = make_question(town, rows)
-    write_fixes(question, folder / "question.csv")
-    pyarrow.parquet.write_table(question, folder / "question.parquet")
-    flat = question.to_pandas()
-    frame = gpd.GeoDataFrame(flat, geometry=gpd.points_from_xy(flat.pop("lon"), flat.pop("lat")), crs=4326)
-
-    def run(*command: str | Path) -> None:
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-    def psql(*statements: str) -> None:
+    def psql(self, dsn: str, *statements: str) -> None:
         commands = (f"--command={each}" for each in (TABLE, *statements))
-        run(cluster.installation.bindir / "psql", "-X", "--set=ON_ERROR_STOP=1", dsn, *commands)
+        self.run(self.cluster.installation.bindir / "psql", "-X", "--set=ON_ERROR_STOP=1", dsn, *commands)
 
-    def floor(extension: str, options: str) -> None:
-        psql(rf"\copy question FROM question.{extension} {options}", rf"\copy ({ANSWER}) TO floor {options}")
+    def empty_database(self) -> str:
+        self.cluster.drop_database("imports")
+        return self.cluster.create_database("imports")
 
-    def command_line(extension: str) -> None:
-        program = Path(sys.executable).with_name("pg-retrace")
-        run(program, "restore", f"question.{extension}", "--dsn", dsn, "-o", f"answer.{extension}")
+    def seconds(self, work: Work) -> float:
+        before = self._so_far()
+        work()
+        return self._so_far() - before
+
+    def _so_far(self) -> float:
+        time.sleep(0.5)  # for the last backend to end, which is when its time is counted
+        ended_backends = Path(f"/proc/{self.postmaster}/stat").read_text().split()[15:17]
+        return sum(os.times()[:4]) + sum(map(int, ended_backends)) / os.sysconf("SC_CLK_TCK")
+
+    @contextmanager
+    def on_one_core(self) -> Iterator[None]:
+        cores = os.sched_getaffinity(0)
+        try:
+            for process in (0, self.postmaster):
+                os.sched_setaffinity(process, {max(cores)})
+            yield
+        finally:
+            for process in (0, self.postmaster):
+                os.sched_setaffinity(process, cores)
+
+
+def with_fixes(desk: Desk, town: str, fixes: pd.DataFrame) -> Iterator[Pair]:
+    fixes, size = fixes[FIX_COLUMNS].assign(ts=fixes.ts.dt.as_unit("us")), f"{len(fixes):,} fixes"
+    write_fixes(pa.Table.from_pandas(fixes, preserve_index=False), desk.folder / "given.csv")
+    fixes.to_parquet(desk.folder / "given.parquet", index=False)
+    frame = gpd.GeoDataFrame(fixes, geometry=gpd.points_from_xy(fixes.pop("lon"), fixes.pop("lat")), crs=4326)
+    read_csv, read_binary = rf"\copy given FROM given.csv {CSV}", rf"\copy given FROM given.bin {BINARY}"
+    desk.psql(town, read_csv, rf"\copy given TO given.bin {BINARY}")
+
+    def command_line(extension: str) -> Work:
+        return lambda: desk.run(
+            PROGRAM, "restore", f"given.{extension}", "--dsn", town, "-o", f"out.{extension}"
+        )
 
     def python_client() -> None:
-        with Client(dsn) as client:
+        with Client(town) as client:
             client.restore(frame)
 
-    def timed(name: str, work: Callable[[], None], floor_s: float | None = None) -> float:
-        cpu_before, start = cpu_seconds(cluster), time.perf_counter()
-        work()
-        wall = time.perf_counter() - start
-        cpu = cpu_seconds(cluster) - cpu_before
-        ratio = f"{cpu / floor_s:.2f}" if floor_s else ""
-        print(f"| {name} | {wall:.1f} | {cpu:.1f} | {ratio} |", flush=True)
-        return cpu
+    def as_csv() -> None:
+        desk.psql(town, read_csv, rf"\copy ({ANSWER}) TO out {CSV}")
 
-    psql(
-        r"\copy question FROM question.csv (FORMAT csv, HEADER)",
-        r"\copy question TO question.bin (FORMAT binary)",
+    def as_binary() -> None:
+        desk.psql(town, read_binary, rf"\copy ({ANSWER}) TO out {BINARY}")
+
+    yield "`pg-retrace restore`, CSV", size, "`restore` between COPYs as CSV", command_line("csv"), as_csv
+    yield "`pg-retrace restore`, Parquet", size, "the same in binary", command_line("parquet"), as_binary
+    yield "`Client.restore`", size, "the same in binary", python_client, as_binary
+    dsn = desk.empty_database()
+    yield (
+        "`pg-retrace import-fixes`",
+        size,
+        "COPY, points and indexes in psql",
+        lambda: desk.run(PROGRAM, "import-fixes", "given.csv", "--dsn", dsn),
+        lambda: desk.psql(dsn, read_csv, BY_HAND),
     )
-    print(f"| {len(question):,} rows | wall s | CPU s | CPU over its floor |\n|---|---|---|---|")
-    text = timed("floor: COPY as CSV", lambda: floor("csv", "(FORMAT csv, HEADER)"))
-    timed("`pg-retrace restore`, CSV", lambda: command_line("csv"), text)
-    binary = timed("floor: binary COPY", lambda: floor("bin", "(FORMAT binary)"))
-    timed("`pg-retrace restore`, Parquet", lambda: command_line("parquet"), binary)
-    timed("`Client.restore`", python_client, binary)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
-    rows = parser.parse_args().rows
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # The server inherits it.
-    with temporary_cluster() as cluster, tempfile.TemporaryDirectory() as folder:
-        measure(cluster, Path(folder), rows)
+def with_map(desk: Desk, blocks: int) -> Pair:
+    Town(blocks).write_osm(desk.folder / "town.osm")
+    dsn = desk.empty_database()
+    return (
+        "`pg-retrace import-roads`",
+        f"{4 * blocks * (blocks + 1):,} segments",
+        "plain osm2pgsql, which cuts no ways",
+        lambda: desk.run(PROGRAM, "import-roads", "town.osm", "--dsn", dsn),
+        lambda: desk.run("osm2pgsql", "--database", dsn, "town.osm"),
+    )
+
+
+def pairs(desk: Desk, town: str, rows: int) -> Iterator[Pair]:
+    question = with_gaps(fleet(rows, 5))
+    for size in (FEW, rows):
+        yield from with_fixes(desk, town, question.head(size))
+    for blocks in MAP_BLOCKS:
+        yield with_map(desk, blocks)
+    yield (
+        "`pg-retrace report`",
+        "the town",
+        "COPY of `road_speeds`",
+        lambda: desk.run(PROGRAM, "report", "--dsn", town),
+        lambda: desk.psql(town, rf"\copy (TABLE retrace.road_speeds) TO out {CSV}"),
+    )
+
+
+def measure(bench: Bench) -> Tables:
+    bench.town().close()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder, (desk := Desk(bench, Path(folder))).on_one_core():
+        for name, size, floor_name, *works in pairs(desk, bench.cluster.dsn("town"), bench.options.rows):
+            ours, floor = map(desk.seconds, works)
+            rows.append([name, size, floor_name, f"{ours:.2f}", f"{floor:.2f}", f"{ours / floor:.2f}"])
+    yield "programs", table(["call", "on", "floor", "call, s", "floor, s", "ratio"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, measure)

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psycopg
@@ -21,12 +20,11 @@ import typer
 
 from pg_retrace.admin.cluster import THROWAWAY, temporary_database
 from pg_retrace.cli.refresh import refresh
+from pg_retrace.connection import Connection
 from pg_retrace.core.tables import take
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import Town
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 TOWN = Town(40)
 VEHICLES = 500

@@ -7,16 +7,14 @@ import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psycopg
 from psycopg import sql
 from tzfpy import get_tz
 
 from pg_retrace.admin.installation import PACKAGE
+from pg_retrace.connection import Connection
 from pg_retrace.errors import RetraceError
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 ZONE_SAMPLE = 200
 FILE_HINT = "Give a complete OpenStreetMap file (.osm.pbf, .osm, .osm.bz2), sorted as by `osmium sort`."

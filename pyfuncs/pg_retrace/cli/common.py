@@ -1,11 +1,12 @@
 """What the commands share: the --dsn option, the connection, and the console for progress and notes."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import psycopg
 import typer
 from rich.console import Console
 
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 
 _HELP = "The database, as a libpq connection string or URL."
@@ -19,16 +20,14 @@ OptionalDsn = Annotated[
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def connect(dsn: str) -> psycopg.Connection[tuple[Any, ...]]:
+def connect(dsn: str) -> Connection:
     """An autocommit connection to a database that has the extension. The server's warnings are shown."""
     connection = psycopg.connect(dsn, autocommit=True, fallback_application_name="pg-retrace")
-    if not connection.execute("SELECT 1 FROM pg_extension WHERE extname = 'retrace'").fetchone():
-        database = connection.info.dbname
+    try:
+        postgis_schema(connection)
+    except RetraceError:
         connection.close()
-        raise RetraceError(
-            f'the extension retrace is not in database "{database}"',
-            "As a superuser, run: CREATE EXTENSION retrace CASCADE",
-        )
+        raise
     connection.add_notice_handler(_show_warning)
     return connection
 

@@ -11,6 +11,7 @@ from rich.progress import Progress
 from pg_retrace.cli.common import Dsn, connect, console
 
 MOST_DEFAULT_JOBS = 4  # The server may be another machine, with other work to do.
+DEFAULT_JOBS = min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
 
 Jobs = Annotated[
     int | None,
@@ -22,7 +23,7 @@ Jobs = Annotated[
 
 def refresh(dsn: str, jobs: int | None = None) -> None:
     """What `CALL retrace.refresh()` does, shared among `jobs` connections and with a progress bar."""
-    jobs = jobs or min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
+    jobs = jobs or DEFAULT_JOBS
     with ExitStack() as stack:
         watcher, *workers = (stack.enter_context(connect(dsn)) for _ in range(jobs + 1))
         progress = stack.enter_context(

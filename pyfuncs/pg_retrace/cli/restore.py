@@ -1,6 +1,5 @@
 """pg-retrace restore."""
 
-import os
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,16 +11,15 @@ import typer
 
 from pg_retrace.cli import reading
 from pg_retrace.cli.common import OptionalDsn, connect, console
-from pg_retrace.cli.refresh import MOST_DEFAULT_JOBS, refresh
+from pg_retrace.cli.refresh import DEFAULT_JOBS, refresh
 from pg_retrace.cli.train import train
+from pg_retrace.connection import Connection
 from pg_retrace.errors import RetraceError
 from pg_retrace.files.options import ReadOptions
 from pg_retrace.tgain import TooFewFixesError
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from pg_retrace.client.transfer import Connection
 
 
 class Method(StrEnum):
@@ -77,7 +75,7 @@ def command(
     past = reading.read(history, replace(options, where_they_fit=True)) if history else None
     request = restore.Request(every, method and method.value, model)
     private = dsn is None
-    jobs = jobs or (min(os.cpu_count() or 1, MOST_DEFAULT_JOBS) if private else 1)
+    jobs = jobs or (DEFAULT_JOBS if private else 1)
 
     with ExitStack() as stack:
         if dsn is None:
@@ -101,7 +99,7 @@ def command(
     _summarise(restored, output)
 
 
-def _set_up(connection: "Connection", dsn: str, roads: Path | None, timezone: str | None) -> None:
+def _set_up(connection: Connection, dsn: str, roads: Path | None, timezone: str | None) -> None:
     from pg_retrace.admin.roads import import_roads
 
     if roads:
@@ -112,7 +110,7 @@ def _set_up(connection: "Connection", dsn: str, roads: Path | None, timezone: st
         connection.execute("SELECT retrace.configure(timezone => %s)", [timezone])
 
 
-def _learn(connection: "Connection", dsn: str, fixes: "pa.Table", jobs: int) -> None:
+def _learn(connection: Connection, dsn: str, fixes: "pa.Table", jobs: int) -> None:
     from pg_retrace.client.load import load
     from pg_retrace.files.columns import FIX_COLUMNS
 

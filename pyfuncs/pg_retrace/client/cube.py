@@ -4,7 +4,7 @@ from datetime import time
 
 import pyarrow as pa
 
-from pg_retrace.client.transfer import Connection, postgis_schema
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 
 ROWS_AT_ONCE = 100_000

@@ -6,7 +6,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from pg_retrace.client import transfer
-from pg_retrace.client.transfer import Connection
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names, numbers, scalars
 from pg_retrace.files.columns import FIX_COLUMNS
@@ -24,7 +24,7 @@ def load(
     advance: Callable[[int], object] = lambda rows: None,
 ) -> None:
     """All or nothing. `table` is written as in SQL: `fixes`, `fleet.fixes` or `"May fixes"`."""
-    postgis = transfer.postgis_schema(connection)
+    postgis = postgis_schema(connection)
     rows = _rows(fixes)
     with connection.transaction():
         [(parts, existing)] = connection.execute(

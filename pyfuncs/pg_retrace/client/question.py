@@ -8,7 +8,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from pg_retrace.client import transfer
-from pg_retrace.client.transfer import Connection
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 
 TABLE = sql.Identifier("pg_temp", "retrace_question")
@@ -19,7 +19,7 @@ def posed(connection: Connection, fixes: pa.Table, srid: int = 4326) -> Iterator
     """Gives the query, whose rows are in the order of `fixes`. On the way out everything is rolled back."""
     rows = transfer.fix_rows(fixes)
     with connection.transaction(force_rollback=True):
-        columns = transfer.column_definitions(rows.schema, transfer.postgis_schema(connection), srid)
+        columns = transfer.column_definitions(rows.schema, postgis_schema(connection), srid)
         try:
             connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ({})").format(TABLE, columns))
         except (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.InsufficientPrivilege) as error:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from psycopg import sql
 
 from pg_retrace.client import question, transfer
-from pg_retrace.client.transfer import Connection
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import LimitError
 from pg_retrace.files import names
 from pg_retrace.files.columns import FIX_COLUMNS
@@ -68,7 +68,7 @@ def restore(
     vehicles = fixes["vehicle_id"].combine_chunks().dictionary_encode(null_encoding="encode")
     vehicle_of_row = vehicles.indices.to_numpy()
     batches = _batches(vehicle_of_row, request.rows_per_batch)
-    postgis = transfer.postgis_schema(connections[0])
+    postgis = postgis_schema(connections[0])
     measured = fixes.select(FIX_COLUMNS)
     idle: SimpleQueue[Connection] = SimpleQueue()
     for connection in connections:

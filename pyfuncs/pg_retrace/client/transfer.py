@@ -1,19 +1,15 @@
 """Arrow tables to and from the server, in binary and without a Python object for each row."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
-import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 from pgpq import ArrowToPostgresBinaryEncoder
 from psycopg import sql
 
-from pg_retrace.errors import RetraceError
+from pg_retrace.connection import Connection
 from pg_retrace.files import points
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
 SQL_TYPES = {
@@ -33,19 +29,6 @@ LEAST_INT8 = -(1 << 63)  # which is also how the timestamp -infinity is sent
 SERVER_EPOCH_US = 946_684_800_000_000
 # What stands in for NULL, so that all elements have one width.
 STAND_INS = {pa.float64(): "NaN", pa.int64(): str(LEAST_INT8), TIMESTAMPTZ: "-infinity"}
-
-
-def postgis_schema(connection: Connection) -> sql.Identifier:
-    found = connection.execute(
-        "SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
-        " WHERE extname = 'postgis' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'retrace')"
-    ).fetchone()
-    if not found:
-        raise RetraceError(
-            f'the extension retrace is not in database "{connection.info.dbname}"',
-            "As a superuser, run: CREATE EXTENSION retrace CASCADE",
-        )
-    return sql.Identifier(found[0])
 
 
 def fix_rows(fixes: pa.Table) -> pa.Table:

@@ -7,7 +7,7 @@ import numpy as np
 from pg_retrace.core.kernels import sphere
 from pg_retrace.core.kernels.nearby import GRID_M, bucket_of
 from pg_retrace.core.kernels.sphere import PLANE_RADIUS_M
-from pg_retrace.core.tables import Array, expand, offsets
+from pg_retrace.core.tables import Array, expand, offsets, run_starts
 from pg_retrace.errors import LimitError
 
 # What a road of each class is driven at before anything is learned. The first stands for any other class.
@@ -147,17 +147,21 @@ def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) ->
     segment = ((road == vertex_road[1:]) & ((twin[road] < 0) | (twin[road] > road))).nonzero()[0]
     dx, dy = x[segment + 1] - x[segment], y[segment + 1] - y[segment]
     pieces = (np.hypot(dx, dy) / GRID_M).astype(np.int64) + 1
-    owner, nth = expand(pieces)
-    buckets = 1 << len(owner).bit_length()
-    shares = (nth / pieces[owner], (nth + 1) / pieces[owner])
-    entries = [
-        bucket_of(x[segment][owner] + u * dx[owner], y[segment][owner] + v * dy[owner], buckets) << 32
-        | segment[owner]
-        for u in shares
-        for v in shares
-    ]
-    filed = np.sort(np.concatenate(entries))
-    filed = filed[np.diff(filed, prepend=-1) != 0]
+    buckets = 1 << int(pieces.sum()).bit_length()
+
+    def entries(some: slice) -> Array:
+        owner, nth = expand(pieces[some])
+        v, shares = segment[some][owner], (nth / pieces[some][owner], (nth + 1) / pieces[some][owner])
+        east, north = dx[some][owner], dy[some][owner]
+        corners = [
+            bucket_of(x[v] + a * east, y[v] + b * north, buckets) << 32 | v for a in shares for b in shares
+        ]
+        found = np.sort(np.concatenate(corners))
+        return np.asarray(found[run_starts(found)[:-1]])
+
+    # In blocks, because nearly all corners repeat one another.
+    filed = np.concatenate([entries(slice(at, at + 50_000)) for at in range(0, len(segment) + 1, 50_000)])
+    filed.sort()
     v = (filed & 0xFFFFFFFF).astype(np.int32)
     segments = np.empty((len(v), 6), np.float32)
     for column, values in enumerate((x, y, np.diff(x), np.diff(y), offset)):

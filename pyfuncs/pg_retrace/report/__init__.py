@@ -4,7 +4,7 @@ from pathlib import Path
 
 from psycopg.rows import dict_row
 
-from pg_retrace.client.transfer import Connection, postgis_schema
+from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import write
 from pg_retrace.files.draft import replacing

@@ -7,6 +7,7 @@ import numpy as np
 from pg_retrace.core.tables import Array, sum_by
 from pg_retrace.server import arrays, snapshot
 
+QUEUED = "retrace._cube_queue WHERE change_id <= $1 ORDER BY change_id"
 SUMS = ("count", "distance", "duration", "squares")
 SATURDAY = 5  # the weekday of 1 January 2000, from 0
 CELLS_PER_ROW = 20_000  # the server makes many copies of a row
@@ -16,7 +17,7 @@ def summed(last_change_id: int) -> Iterator[dict[str, object]]:
     """The rows of `retrace._summed_changes`. The cells come in the order in which their table stores them."""
 
     def read(column: str) -> Array:
-        query = f"SELECT retrace._bytes({column}) FROM retrace._cube_queue WHERE change_id <= $1 ORDER BY change_id"
+        query = f"SELECT retrace._bytes({column}) FROM {QUEUED}"
         rows = snapshot.plan(query, "bigint").execute([last_change_id])
         return np.concatenate([arrays.read_int8s(row["_bytes"]) for row in rows])
 

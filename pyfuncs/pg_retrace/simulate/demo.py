@@ -1,17 +1,15 @@
 """The demo's experiment: learn from some days of the simulated fleet, and restore the next day's gaps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import psycopg
 
+from pg_retrace.connection import Connection
 from pg_retrace.core.tables import Array, run_starts, take
 from pg_retrace.simulate.fleet import Drive, drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 VEHICLES = 25
 HISTORY_DAYS = 7
