@@ -1,3 +1,5 @@
+SELECT retrace._lock_out_batches();
+
 ALTER TABLE retrace._trips ADD route bytea;
 ALTER TABLE retrace._trips ALTER route SET STORAGE EXTERNAL;
 

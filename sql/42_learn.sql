@@ -17,18 +17,21 @@ CREATE FUNCTION retrace._change_cube(trip_ids bigint[], sign integer) RETURNS vo
 LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC'
 SET jit = off SET work_mem = '64MB' SET enable_seqscan = off AS $$
 DECLARE
+    trips_a_row CONSTANT integer := 200;  -- a row must stay far below 1 GB, even if each trip lasts a day
     bin_s CONSTANT float8 := (SELECT date_part('epoch', bin) FROM retrace.settings);
 BEGIN
     PERFORM retrace._use_local_time();
-    INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
-    SELECT array_agg(road_id), array_agg((local::date - '2000-01-01')::bigint),
-           array_agg(floor(date_part('epoch', local::time) / bin_s)::bigint), array_fill(sign::bigint, ARRAY[count(*)::integer]),
-           array_agg(sign * (millionths * metres)::bigint), array_agg(sign * (millionths * seconds)::bigint),
-           array_agg(sign * (millionths * metres * metres / seconds)::bigint)
-    FROM (SELECT road_id, entered_at::timestamp AS local, metres::float8, seconds::float8, weight * 1e6::float8 AS millionths
-          FROM retrace._traversals WHERE trip_id = ANY (trip_ids) OFFSET 0) AS passage
-    WHERE millionths * seconds >= 1
-    HAVING count(*) > 0;
+    FOR low IN 1 .. coalesce(cardinality(trip_ids), 0) BY trips_a_row LOOP
+        INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
+        SELECT array_agg(road_id), array_agg((local::date - '2000-01-01')::bigint),
+               array_agg(floor(date_part('epoch', local::time) / bin_s)::bigint), array_fill(sign::bigint, ARRAY[count(*)::integer]),
+               array_agg(sign * (millionths * metres)::bigint), array_agg(sign * (millionths * seconds)::bigint),
+               array_agg(sign * (millionths * metres * metres / seconds)::bigint)
+        FROM (SELECT road_id, entered_at::timestamp AS local, metres::float8, seconds::float8, weight * 1e6::float8 AS millionths
+              FROM retrace._traversals WHERE trip_id = ANY (trip_ids[low:low + trips_a_row - 1]) OFFSET 0) AS passage
+        WHERE millionths * seconds >= 1
+        HAVING count(*) > 0;
+    END LOOP;
 END $$;
 
 CREATE FUNCTION retrace._erase_trips(unit_ids bigint[]) RETURNS void

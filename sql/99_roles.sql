@@ -2,6 +2,8 @@
 --   retrace_reader  restores, and reads the roads and what is summed over all vehicles.
 --   retrace_admin   also imports, refreshes and reads what single vehicles did.
 -- Roles belong to the whole cluster, and stay when the extension is dropped.
+-- An update sets the rights of new objects only. On the others it would undo users' grants, or have the server
+-- record them as the extension's own, which pg_dump leaves out.
 
 DO $$
 DECLARE
@@ -24,6 +26,7 @@ BEGIN
         WITH RECURSIVE member AS (
             SELECT classid, objid AS oid FROM pg_depend
             WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'retrace')),
+        granted AS (SELECT classoid, objoid FROM pg_init_privs),
         relation AS (SELECT * FROM pg_class JOIN member USING (oid) WHERE classid = 'pg_class'::regclass),
         routine AS (SELECT * FROM pg_proc JOIN member USING (oid) WHERE classid = 'pg_proc'::regclass),
         personal AS (
@@ -36,13 +39,13 @@ BEGIN
                       oid::regclass, CASE relkind WHEN 'r' THEN 'SELECT, INSERT, UPDATE, DELETE' WHEN 'S' THEN 'SELECT, USAGE' ELSE 'SELECT' END)
                || CASE WHEN relname = ANY (summaries) OR oid NOT IN (TABLE personal)
                        THEN format('GRANT SELECT ON %s TO retrace_reader', oid::regclass) ELSE '' END
-        FROM relation WHERE relkind IN ('r', 'v', 'm', 'S')
+        FROM relation WHERE relkind IN ('r', 'v', 'm', 'S') AND (classid, oid) NOT IN (TABLE granted)
         UNION ALL
         SELECT format('REVOKE ALL ON ROUTINE %s FROM PUBLIC, retrace_reader, retrace_admin;', oid::regprocedure)
                || CASE WHEN starts_with(proname, '_cast_') THEN ''  -- they can crash the server: for the owner alone
                        ELSE format('GRANT EXECUTE ON ROUTINE %s TO retrace_admin', oid::regprocedure)
                             || CASE WHEN provolatile <> 'v' AND proname <> ALL (trusting) THEN ', retrace_reader' ELSE '' END END
-        FROM routine
+        FROM routine WHERE (classid, oid) NOT IN (TABLE granted) OR starts_with(proname, '_cast_')
     LOOP
         EXECUTE command;
     END LOOP;

@@ -194,6 +194,13 @@ def mutated(rng, data):
     return data[: pick(rng, None, rng.integers(len(data) + 1))].tobytes()
 
 
+def fuzz_times(rng):
+    """Steps that no timestamp can make, in case bytes from elsewhere ever reach the cleaning."""
+    t = np.cumsum(rng.choice([1e-300, 1e-30, 5, 5, -5], 8))
+    lon, lat = to_degrees(rng.choice([0, 1, 2, 300], 8), np.zeros(8))
+    prepare(Fixes(np.zeros(8, np.int32), t, lon, lat, *np.full((2, 8), np.nan)))
+
+
 def fuzz_bytes(rng):
     count = int(rng.integers(5))
     array = pick(
@@ -219,6 +226,7 @@ def play(seed, tally):
     rng = np.random.default_rng(seed)
     for _ in range(10):
         fuzz_bytes(rng)
+        fuzz_times(rng)
     try:
         fuzz_core(rng, tally)
     except RetraceError:

@@ -315,3 +315,12 @@ def test_calls_stay_out_of_parallel_workers(db, trace):
     for _ in range(2):
         assert len(select(db, RESTORE)) == len(trace)
         assert one(db, "SELECT count(retrace.htb_restore_velocity(geom, ts)) FROM fixes") == len(trace) - 4
+
+
+def test_points_on_the_prime_meridian_fit_their_srid(db):
+    Streets.grid(origin=(0, 51.48)).load(db)
+    rows = db.execute("""
+        SELECT position_source FROM retrace.htb_kf(
+            '{2024-05-06 08:00:00Z, 2024-05-06 08:00:05Z, 2024-05-06 08:00:10Z}',
+            ARRAY[NULL, ST_Point(0, 51.4801, 4326), ST_Point(0, 51.4805, 4326)])""")
+    assert [source for (source,) in rows] == ["motion", "observed", "observed"]

@@ -4,6 +4,8 @@ import json
 import lzma
 import re
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from pg_retrace.admin.installation import extension_files
 from pg_retrace.admin.upgrade import upgrade_scripts
 
 RELEASED = Path(__file__).parent / "released"
+RELEASES = sorted(path.parent.name for path in RELEASED.glob("*/dump.sql.xz"))
 IN_SCHEMA = "= 'retrace'::regnamespace"
 CATALOG = [
     f"""SELECT oid::regprocedure::text, CASE WHEN prokind <> 'a' THEN pg_get_functiondef(oid) END,
@@ -43,7 +46,7 @@ def catalog(db):
     return [rows(db, query) for query in CATALOG]
 
 
-def test_an_update_reloads_every_routine_comment_and_grant_and_keeps_the_data(db):
+def test_an_update_reloads_every_routine_and_comment_and_keeps_the_data(db):
     fresh = catalog(db)
     learn_town(db)
     db.execute("CREATE VIEW dashboard AS SELECT * FROM retrace.tdc_daily, retrace.status")
@@ -51,7 +54,6 @@ def test_an_update_reloads_every_routine_comment_and_grant_and_keeps_the_data(db
     db.execute(f"""
         UPDATE pg_proc SET prosrc = 'of an older build' WHERE pronamespace {IN_SCHEMA} AND prokind <> 'a';
         COMMENT ON VIEW retrace.status IS 'older';
-        GRANT SELECT ON retrace.traversals TO retrace_reader;
         CREATE OR REPLACE VIEW retrace._cube_dates AS SELECT current_date AS date, 0::numeric AS checksum""")
     assert catalog(db) != fresh
     db.execute("ALTER EXTENSION retrace UPDATE TO 'reload'; ALTER EXTENSION retrace UPDATE")
@@ -62,7 +64,7 @@ def test_an_update_reloads_every_routine_comment_and_grant_and_keeps_the_data(db
     assert learned(db) != before[0]
 
 
-@pytest.mark.parametrize("release", sorted(path.name for path in RELEASED.glob("*/")))
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("way", ["update", "dump"])
 def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
     """tests/released/README.md says what the dump holds. It was taken in the midst of a refresh."""
@@ -72,8 +74,7 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
 
     fresh = catalog(db)
     if way == "update":
-        (cluster.extensions / f"retrace--{release}.sql").write_bytes(read("extension.sql"))
-        db.execute(f"DROP EXTENSION retrace; CREATE EXTENSION retrace VERSION '{release}'")
+        install_release(cluster, db, release)
     psql = [cluster.installation.bindir / "psql", "--quiet", "--set=ON_ERROR_STOP=1", dsn]
     dump = re.sub(rb"^(CREATE SCHEMA retrace;|\\(un)?restrict .*)$", b"", read("dump.sql"), flags=re.M)
     subprocess.run(psql, input=dump, check=True, stdout=subprocess.DEVNULL)
@@ -92,6 +93,42 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
         db.execute("SELECT retrace.relearn()")
     refresh(db)
     assert learned(db) == rebuilt(db) != stored
+
+
+def install_release(cluster, db, release):
+    script = lzma.decompress((RELEASED / release / "extension.sql.xz").read_bytes())
+    (cluster.extensions / f"retrace--{release}.sql").write_bytes(script)
+    db.execute(f"DROP EXTENSION retrace; CREATE EXTENSION retrace VERSION '{release}'")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_users_grants_are_still_dumped_after_an_update(cluster, db, dsn, release):
+    def dumped():
+        dump = subprocess.check_output([cluster.installation.bindir / "pg_dump", "-s", dsn], text=True)
+        return sorted(line for line in dump.splitlines() if line.startswith(("GRANT", "REVOKE")))
+
+    install_release(cluster, db, release)
+    db.execute("""
+        GRANT USAGE ON SCHEMA retrace TO pg_monitor; GRANT SELECT ON retrace.trips TO pg_monitor;
+        GRANT SELECT (road_id) ON retrace.traversals TO pg_monitor; GRANT SELECT ON retrace.tdc TO PUBLIC;
+        GRANT EXECUTE ON FUNCTION retrace.restore TO pg_monitor""")
+    before = dumped()
+    db.execute("ALTER EXTENSION retrace UPDATE")
+    assert dumped() == before and sum("pg_monitor" in line for line in before) == 4
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_update_waits_for_the_step_of_a_running_refresh(cluster, db, dsn, release):
+    install_release(cluster, db, release)
+    waiting = "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)"
+    with psycopg.connect(dsn) as step, ThreadPoolExecutor() as pool:
+        step.execute("LOCK TABLE retrace.sources IN ROW EXCLUSIVE MODE")
+        update = pool.submit(db.execute, "ALTER EXTENSION retrace UPDATE")
+        while not (one(step, waiting) or update.done()):
+            time.sleep(0.01)
+        step.execute("SELECT retrace._erase_trips('{}')")
+        step.commit()
+        update.result()
 
 
 def test_a_migration_that_changes_a_table(cluster, db, new_database, tmp_path):

@@ -1,5 +1,6 @@
 """The analysts' views and corridor functions, on drives that can be worked out by hand."""
 
+import struct
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
@@ -139,7 +140,15 @@ def test_paths_need_no_roads(dsn):
         )
 
 
-@pytest.mark.parametrize("track", [b"", b"T1", b"T1" + b"\xff" * 40])
+def track_at(*seconds):
+    return b"T1" + b"".join(
+        struct.pack("<diiee", t, 10**8 + 10**4 * n, 52 * 10**7, 0, 0) for n, t in enumerate(seconds)
+    )
+
+
+@pytest.mark.parametrize(
+    "track", [b"", b"T1", b"T1" + b"\xff" * 40, track_at(0, 1e-300, 5, 10), track_at(5, 0, 5)]
+)
 def test_bytes_that_are_no_track_are_refused(db, track):
     with pytest.raises(psycopg.DataError, match="not a stored trip"):
         db.execute("SELECT retrace._track_path(%s)", [track])

@@ -9,7 +9,7 @@ import numpy as np
 
 from pg_retrace.core.tables import Array, run_starts
 
-QUARTER_S = 900  # clocks are changed on a quarter of an hour
+QUARTER_S = 900  # since 2011, all clocks are changed on a quarter of an hour
 THURSDAY = 3  # the weekday of 1 January 1970, from 0
 
 

@@ -58,43 +58,23 @@ class Graph(NamedTuple):
 
 
 def build(roads: Roads) -> Graph:
-    points = sphere.vectors(roads.lon, roads.lat)
-    if np.isnan(points).any():
-        raise LimitError(
-            "a road has coordinates that are not degrees", "Check the SRID of the roads.", "22023"
-        )
-    centre = points.mean(axis=0)
-    origin = points[(points @ centre).argmax()]
-    reach = np.sqrt(((points - origin) ** 2).sum(axis=1).max(keepdims=True)) + 5000
-    if reach > PLANE_RADIUS_M:
-        raise LimitError(
-            f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
-            "Keep each region in a database of its own.",
-        )
-    x, y = sphere.project(points, origin)
+    origin, reach, x, y = _on_plane(roads)
     first_vertex = offsets(roads.vertices)
-    vertex_road, _ = expand(roads.vertices)
-    step = np.hypot(np.diff(x, prepend=0), np.diff(y, prepend=0))
-    step[first_vertex[:-1]] = 0
-    travelled = step.cumsum()
-    offset = travelled - travelled[first_vertex[vertex_road]]
-    length = offset[first_vertex[1:] - 1]
+    last_vertex, (vertex_road, _) = first_vertex[1:] - 1, expand(roads.vertices)
+    offset, entering, leaving = _measure(first_vertex, vertex_road, x, y)
+    length = offset[last_vertex]
     limit_kmh = roads.limit_kmh.clip(3, 200)
     by_class = np.array(list(CLASS_KMH.values()), float)[roads.kind]
     speed = np.where(roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * limit_kmh), limit_kmh), by_class)
     first_turn, turn_from, turn_to = _turns(roads)
     twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
-    entering, leaving = _end_directions(first_vertex, x, y, travelled, length)
-    bend = 1 - np.cos(entering[turn_to] - leaving[turn_from])
-    odds = np.exp(-1.5 * bend) * np.minimum(speed[turn_to] / speed[turn_from], 1.5)
-    odds /= np.bincount(turn_from, odds, len(length))[turn_from]
-    turn_cost = -np.log(odds) + 3.0 * (twin[turn_from] == turn_to)
+    turn_cost = _turn_costs(turn_from, turn_to, entering[turn_to] - leaving[turn_from], speed, twin)
     detour = np.sqrt(np.maximum(np.quantile(speed, 0.9) / speed, 1))
-    link = np.column_stack([x[first_vertex[1:] - 1], y[first_vertex[1:] - 1], length]).astype(np.float32)
+    link = np.column_stack([x[last_vertex], y[last_vertex], length]).astype(np.float32)
     return Graph(
-        origin.copy(), reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
+        origin, reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
         (speed / 3.6).astype(np.float32), twin, link, first_vertex, x, y, offset,
-        first_turn, turn_to, turn_cost.astype(np.float32), detour.astype(np.float32),
+        first_turn, turn_to, turn_cost, detour.astype(np.float32),
         *_grid(x, y, offset, vertex_road, twin),
     )  # fmt: skip
 
@@ -103,6 +83,29 @@ def find_roads(graph: Graph, road_id: Array) -> tuple[Array, Array]:
     """The index of each id, and whether the graph has it at all."""
     road = np.minimum(np.searchsorted(graph.road_id, road_id), len(graph.road_id) - 1)
     return road, graph.road_id[road] == road_id
+
+
+def _on_plane(roads: Roads) -> tuple[Array, Array, Array, Array]:
+    """The origin and the reach, and x and y of the vertices."""
+    points = sphere.vectors(roads.lon, roads.lat)
+    if np.isnan(points).any():
+        raise LimitError(
+            "a road has coordinates that are not degrees", "Check the SRID of the roads.", "22023"
+        )
+    origin = points[(points @ points.mean(axis=0)).argmax()].copy()
+    reach = np.sqrt(((points - origin) ** 2).sum(axis=1).max(keepdims=True)) + 5000
+    if reach > PLANE_RADIUS_M:
+        raise LimitError(
+            f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
+            "Keep each region in a database of its own.",
+        )
+    return origin, reach, *sphere.project(points, origin)
+
+
+def _turn_costs(turn_from: Array, turn_to: Array, angle: Array, speed: Array, twin: Array) -> Array:
+    odds = np.exp(-1.5 * (1 - np.cos(angle))) * np.minimum(speed[turn_to] / speed[turn_from], 1.5)
+    odds /= np.bincount(turn_from, odds, len(speed))[turn_from]
+    return np.asarray(-np.log(odds) + 3.0 * (twin[turn_from] == turn_to), np.float32)
 
 
 def _turns(roads: Roads) -> tuple[Array, Array, Array]:
@@ -128,14 +131,17 @@ def _twins(first_vertex: Array, x: Array, y: Array, length: Array, turn_from: Ar
     return twin
 
 
-def _end_directions(
-    first_vertex: Array, x: Array, y: Array, travelled: Array, length: Array
-) -> tuple[Array, Array]:
-    """The direction of each road's first and last 15 m."""
+def _measure(first_vertex: Array, vertex_road: Array, x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """Each vertex's offset along its road, and the direction of each road's first and last 15 m."""
     first, last = first_vertex[:-1], first_vertex[1:] - 1
-    reach = np.minimum(15, length / 2)
+    step = np.hypot(np.diff(x, prepend=0), np.diff(y, prepend=0))
+    step[first] = 0
+    travelled = step.cumsum()
+    offset = travelled - travelled[first][vertex_road]
+    reach = np.minimum(15, offset[last] / 2)
     inner, outer = travelled[first] + reach, travelled[last] - reach
     return (
+        offset,
         np.arctan2(np.interp(inner, travelled, x) - x[first], np.interp(inner, travelled, y) - y[first]),
         np.arctan2(x[last] - np.interp(outer, travelled, x), y[last] - np.interp(outer, travelled, y)),
     )
@@ -164,7 +170,7 @@ def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) ->
     filed.sort()
     v = (filed & 0xFFFFFFFF).astype(np.int32)
     segments = np.empty((len(v), 6), np.float32)
-    for column, values in enumerate((x, y, np.diff(x), np.diff(y), offset)):
-        segments[:, column] = values[v]
+    segments[:, 0], segments[:, 1], segments[:, 4] = x[v], y[v], offset[v]
+    segments[:, 2], segments[:, 3] = x[v + 1] - x[v], y[v + 1] - y[v]
     segments.view(np.int32)[:, 5] = vertex_road[v]
     return offsets(np.bincount(filed >> 32, minlength=buckets)), segments

@@ -52,7 +52,7 @@ class Check:
         if self.cleared:
             return
         real = np.isfinite(lon + lat) & (lon != 0)
-        lon, lat = lon[real], lat[real]
+        x, y, lon, lat = x[real], y[real], lon[real], lat[real]
         self.as_labelled = self._add(self.as_labelled, lon, lat)
         self.cleared = bool(self.as_labelled.near_roads if self.graph else self.as_labelled.on_earth)
         if not self.cleared:

@@ -17,7 +17,7 @@ from pg_retrace.core.graph import Graph, Roads
 from pg_retrace.core.restore import Knowledge
 from pg_retrace.core.tables import Array, take
 from pg_retrace.core.traffic import Streets, Traffic
-from pg_retrace.server import arrays, version
+from pg_retrace.server import arrays, release_memory, version
 from pg_retrace.server.cache import shared
 
 
@@ -87,9 +87,15 @@ def _knowledge(tokens: Tokens) -> Knowledge:
 
 
 def _build_graph() -> dict[str, Array]:
+    roads = _read_roads()
+    release_memory()
+    return graphs.build(roads)._asdict() if roads else {}
+
+
+def _read_roads() -> Roads | None:
     [row] = plpy.execute("SELECT * FROM retrace._road_columns()")
     if row["road_id"] is None:
-        return {}
+        return None
     road_id, source, target, vertices = (
         arrays.read_int8s(row[name]) for name in ("road_id", "source", "target", "vertices")
     )
@@ -97,7 +103,7 @@ def _build_graph() -> dict[str, Array]:
     kinds = {name: index for index, name in enumerate(graphs.CLASSES)}
     kind = np.array([kinds.get(name, 0) for name in row["class"]])
     lon, lat = np.frombuffer(row["points"], "<f8").reshape(-1, 2).T.copy()
-    return graphs.build(Roads(road_id, source, target, kind, limit_kmh, metres, vertices, lon, lat))._asdict()
+    return Roads(road_id, source, target, kind, limit_kmh, metres, vertices, lon, lat)
 
 
 def _build_learned(roads: Graph | None, time: Clock) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from pg_retrace.errors import RetraceError
 from pg_retrace.server import entry, snapshot
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
-LATEST_S = 1e10
+LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7
 
 
 def sample(relation: str, rank: str) -> list[tracks.Stored]:
@@ -36,7 +36,8 @@ def ends(track: bytes) -> list[float]:
 def path(track: bytes) -> bytes | None:
     """As WKB. None if fewer than two points are left."""
     # Any reader can pass any bytes, and the kernels trust their times.
-    if tracks.size(track) < 1 or not (np.abs(tracks.unpack([track]).t) < LATEST_S).all():
+    t = tracks.unpack([track] if tracks.size(track) > 0 else []).t
+    if not (len(t) and (np.abs(t) < LATEST_S).all() and (np.diff(t) > SHORTEST_STEP_S).all()):
         raise RetraceError("these bytes are not a stored trip", None, "22023")
     points = np.column_stack(paths.path(track, snapshot.graph())).astype("<f8")
     if len(points) < 2:

@@ -162,6 +162,8 @@ class Judge:
                 cost: float = self.total[last, s] + (without_last if last < n - 1 else 0)
                 if cost < lowest:
                     at, stride, lowest = last, s, cost
+        if not lowest < NEVER:  # absurd times have made every cost infinite, and there is no way back
+            return
         if at < n - 1:
             self.verdict[rows[n - 1]] = SPIKE
         while stride != START:
