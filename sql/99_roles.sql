@@ -20,7 +20,9 @@ BEGIN
     IF to_regrole('retrace_admin') IS NULL THEN
         CREATE ROLE retrace_admin IN ROLE retrace_reader;
     END IF;
-    GRANT USAGE ON SCHEMA retrace TO retrace_reader, retrace_admin;
+    IF NOT (has_schema_privilege('retrace_reader', 'retrace', 'USAGE') AND has_schema_privilege('retrace_admin', 'retrace', 'USAGE')) THEN
+        GRANT USAGE ON SCHEMA retrace TO retrace_reader, retrace_admin;
+    END IF;
 
     FOR command IN
         WITH RECURSIVE member AS (

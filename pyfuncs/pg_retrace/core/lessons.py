@@ -20,7 +20,9 @@ SPEED_WEIGHT = 3.0  # against that of the position
 MIN_EXAMPLES = 2000
 MIN_PROOF = 100  # examples of one case
 DOUBT = 2000  # examples
-COVERAGE = 0.915  # a little over nine in ten, because later traffic always differs somewhat
+# The share of test rows that the radius is made to hold, without and with a route, by the length of the gap.
+# It is over nine in ten because later traffic always differs somewhat, and a long route leans most on habits.
+COVERAGE = np.repeat([[0.915] * 8, [0.91, 0.91, 0.915, 0.92, 0.925, 0.93, 0.945, 0.945]], 2, axis=1)
 HEEDS = np.array([0, 0.5, 0.8, 1])
 
 
@@ -177,7 +179,8 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
             alike = hidden & (test.case == case) & (test.routed == routed)
             # A few gaps give a poor quantile, so all the others count too, as much as DOUBT of its own.
             weight = alike + hidden * DOUBT / hidden.sum()
-            radius[routed, case] = np.quantile(needed, COVERAGE, weights=weight, method="inverted_cdf")
+            share = COVERAGE[routed, case]
+            radius[routed, case] = np.quantile(needed, share, weights=weight, method="inverted_cdf")
     return corrections._replace(
         fusion=trained,
         heed_position=heed,
