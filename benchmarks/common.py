@@ -77,7 +77,7 @@ class Bench:
         self.cities_with_speed = [
             city for city in self.cities if pd.read_parquet(city / "test.parquet").speed_kmh.notna().any()
         ]
-        self._refreshes: dict[str, Seconds] = {}  # those of this run, by database
+        self._last_refresh = Seconds(0, 0)
         sources = [*REPOSITORY.glob("sql/*.sql"), *REPOSITORY.glob("pyfuncs/**/*.py"), Path(__file__)]
         self._version = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()
 
@@ -119,16 +119,14 @@ class Bench:
         return self.database("town", fill)
 
     def refresh_time(self, city: Path) -> Seconds:
-        """Always from this run, so that it compares with the run's other timings."""
-        name = f"{city.name}_all"
-        if name not in self._refreshes:
-            self.cluster.drop_database(name)
-            self.city(city).close()
-        return self._refreshes[name]
+        """Learns the city anew, so that the time compares with the run's others."""
+        self.cluster.drop_database(f"{city.name}_all")
+        self.city(city).close()
+        return self._last_refresh
 
     def _learn(self, connection: Connection) -> None:
         connection.execute("SELECT retrace.add_source('history')")
-        self._refreshes[connection.info.dbname] = timed(connection, "CALL retrace.refresh()")
+        self._last_refresh = timed(connection, "CALL retrace.refresh()")
 
     def ask_peers(self, module: str, *arguments: object) -> pd.DataFrame:
         """The lines of JSON that a module prints in the peers' interpreter, among the matchers' logs."""

@@ -29,14 +29,7 @@ def contenders(bench: Bench, city: Path) -> pd.DataFrame:
 def matcher_rates(bench: Bench, city: Path) -> pd.DataFrame:
     return pd.concat(
         bench.ask_peers(
-            "benchmarks.yardstick",
-            "rates",
-            city,
-            *cells.task,
-            "--peer",
-            peer,
-            "--sigma-m",
-            *[sigma_m] * REPEATS,
+            "benchmarks.yardstick", "rates", city, *cells.task, "--peer", peer, "--sigma-m", sigma_m
         )
         for (peer, sigma_m), cells in contenders(bench, city).groupby(["peer", "sigma_m"])
     )
@@ -55,8 +48,9 @@ def measure(bench: Bench) -> Tables:
         return
     restores, refreshes, all_ratios = [], [], []
     for city in bench.mapped_cities:
-        rates = matcher_rates(bench, city)
-        refresh = bench.refresh_time(city)
+        # In turns, so that both sides meet the machine in the same moods.
+        turns = [(matcher_rates(bench, city), bench.refresh_time(city)) for _ in range(REPEATS)]
+        rates, refresh = pd.concat(rates for rates, _ in turns), quickest(seconds for _, seconds in turns)
         fixes = pyarrow.parquet.read_metadata(city / "history.parquet").num_rows
         cells, _ = compare(fixes, refresh, rates[rates.task == MATCHING_ALONE])
         refreshes.append([city.name, f"{fixes:,}", f"{refresh.cpu:.1f}", *cells])

@@ -21,7 +21,8 @@ from pg_retrace.core.traffic import Habits, Streets
 MAX_FIXES = 2_000_000
 BATCH_S = 400_000  # of trips; routes take memory by their length, however few their fixes
 FOLDS = 4
-MAX_EXERCISE_ROWS = 700_000
+MAX_EXERCISE_ROWS = 560_000
+MAX_WITH_SPEEDS = 900_000  # reported speeds are a second thing to learn, and repay more exercises
 ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
 TEST_SHARE = 0.15
 
@@ -54,8 +55,7 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     seen = [habits.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
     rng = np.random.default_rng(0)
     is_test = [[rng.random(len(batch.on_map)) < TEST_SHARE for batch in fold] for fold in folds]
-    steps = sum(len(batch.moving) for fold in folds for batch in fold)
-    per_step = min(ROWS_PER_STEP * (1 if graph else 4), MAX_EXERCISE_ROWS / max(steps, 1))
+    per_step = _rows_per_step([batch for fold in folds for batch in fold], graph)
     streets = [
         Streets.learn(graph, *_merge(seen[:nth] + seen[nth + 1 :]), clock.bins) if graph else None
         for nth in range(len(folds))
@@ -73,6 +73,14 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
 
     corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
     return model.Model(learned, corrections), cells
+
+
+def _rows_per_step(batches: list[Batch], graph: Graph | None) -> float:
+    """How many rows of exercises are posed for each step in which a vehicle moved."""
+    steps = max(sum(len(batch.moving) for batch in batches), 1)
+    with_speed = sum(np.count_nonzero(~np.isnan(batch.tracks.speed)) for batch in batches)
+    most = MAX_WITH_SPEEDS if with_speed > steps / 10 else MAX_EXERCISE_ROWS
+    return min(ROWS_PER_STEP * (1 if graph else 4), most / steps)
 
 
 def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) -> list[list[Stored]]:

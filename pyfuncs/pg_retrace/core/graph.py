@@ -44,7 +44,7 @@ class Graph(NamedTuple):
     length: Array  # that on the plane, in which all offsets are measured
     speed: Array  # m/s, from the class and the limit
     twin: Array  # the same road in the other direction, or -1
-    link: Array  # (roads, 3): the x and y of its end and its length, in single precision
+    link: Array  # (roads, 4): the floats of a `Link`, in kernels/records.pxd
     first_vertex: Array
     vertex_x: Array
     vertex_y: Array
@@ -52,7 +52,6 @@ class Graph(NamedTuple):
     first_turn: Array
     turn_to: Array
     turn_cost: Array  # minus the logarithm of the turn's odds
-    detour: Array  # how much longer than it is a road feels to a driver, at least 1
     first_in_bucket: Array  # a hashed grid of the segments
     filed: Array  # (entries, 6): the words of a `Segment`, in kernels/records.pxd
 
@@ -70,12 +69,11 @@ def build(roads: Roads) -> Graph:
     twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
     turn_cost = _turn_costs(turn_from, turn_to, entering[turn_to] - leaving[turn_from], speed, twin)
     detour = np.sqrt(np.maximum(np.quantile(speed, 0.9) / speed, 1))
-    link = np.column_stack([x[last_vertex], y[last_vertex], length]).astype(np.float32)
+    link = np.column_stack([x[last_vertex], y[last_vertex], length, detour]).astype(np.float32)
     return Graph(
         origin, reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
         (speed / 3.6).astype(np.float32), twin, link, first_vertex, x, y, offset,
-        first_turn, turn_to, turn_cost, detour.astype(np.float32),
-        *_grid(x, y, offset, vertex_road, twin),
+        first_turn, turn_to, turn_cost, *_grid(x, y, offset, vertex_road, twin),
     )  # fmt: skip
 
 

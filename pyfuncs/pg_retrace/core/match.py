@@ -59,5 +59,5 @@ _plain: list[tuple[Graph, Matcher]] = []
 def match_plainly(graph: Graph, tracks: Tracks, on_map: Array) -> Match:
     """Uses nothing that was learned, so that what is learned does not depend on the order of learning."""
     if not _plain or _plain[0][0] is not graph:
-        _plain[:] = [(graph, Matcher(graph, graph.turn_cost, graph.detour))]
+        _plain[:] = [(graph, Matcher(graph, graph.turn_cost, graph.link))]
     return match(graph, _plain[0][1], tracks, on_map)

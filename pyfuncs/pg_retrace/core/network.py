@@ -12,7 +12,7 @@ Network = list[Array]  # a float32 matrix for each layer, whose last row is the 
 Gradient = Callable[[Array, Array], Array]  # of the loss by the outputs, given the outputs and their examples
 
 BATCH = 256
-RATE, DECAY = 6e-3, 0.15
+RATE, DECAY = 4.5e-3, 0.15
 BLOCK = 1024  # rows whose features and activations fit the processor's cache
 
 

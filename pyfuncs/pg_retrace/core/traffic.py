@@ -33,7 +33,7 @@ class Traffic(NamedTuple):
     """Habits, laid over one graph."""
 
     turn_cost: Array
-    detour: Array
+    link: Array  # the graph's, with the detours that the fleet's habits make
     first_cell: Array  # each road's first row of `sums`, or -1
     sums: Array
 
@@ -61,8 +61,9 @@ def lay_over(graph: Graph, habits: Habits) -> Traffic:
     passes = np.bincount(turn_from, count, roads)
     odds = (count + PRIOR_TURNS * np.exp(-graph.turn_cost)) / (passes[turn_from] + PRIOR_TURNS)
     unfamiliar = FAMILIAR_PASSES / (FAMILIAR_PASSES + passes)
-    detour = graph.detour**unfamiliar * (1 + UNFAMILIAR_DETOUR * unfamiliar * passes.any())
-    return Traffic(-np.log(odds).astype(np.float32), detour.astype(np.float32), first_cell, habits.sums)
+    link = graph.link.copy()
+    link[:, -1] = link[:, -1] ** unfamiliar * (1 + UNFAMILIAR_DETOUR * unfamiliar * passes.any())
+    return Traffic(-np.log(odds).astype(np.float32), link, first_cell, habits.sums)
 
 
 class Streets:
@@ -70,7 +71,7 @@ class Streets:
 
     def __init__(self, graph: Graph, traffic: Traffic, speeds: Cube) -> None:
         self.graph, self.traffic, self.cube = graph, traffic, speeds
-        self.matcher = Matcher(graph, traffic.turn_cost, traffic.detour)
+        self.matcher = Matcher(graph, traffic.turn_cost, traffic.link)
         self.reader = Reader(graph, speeds)
 
     @classmethod

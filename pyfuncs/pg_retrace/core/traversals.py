@@ -55,7 +55,7 @@ def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, foun
     gap, metres = np.cumsum(~unseen)[unseen], graph.length[pieces.road[unseen]] + 1
     toll = np.zeros(len(graph.length), np.float32)
     toll[pieces.road[unseen]] = RIVAL_COST * metres / np.bincount(gap, metres)[gap]
-    matcher = Matcher(graph, traffic.turn_cost + toll[graph.turn_to], traffic.detour)
+    matcher = Matcher(graph, traffic.turn_cost + toll[graph.turn_to], traffic.link)
     again = match(graph, matcher, tracks, on_map)
     return unseen & ~np.isin(pieces.road, again.pieces.road)
 

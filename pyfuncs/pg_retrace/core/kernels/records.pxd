@@ -29,6 +29,7 @@ cdef struct State:  # where a vehicle may have been at a key fix
 
 cdef struct Link:  # what a search needs of a road, side by side in memory
     float end_x, end_y, length
+    float detour  # how much longer than it is the road feels to a driver, at least 1
 
 cdef struct Label:  # the best way found to the end of a road
     int search, parent, source

@@ -71,7 +71,6 @@ class Matcher:
     first_turn: Ints
     turn_to: Ints
     turn_cost: Floats
-    detour: Floats
     labels: Label[::1]
     search: cython.int
     heap: Entry[::1]
@@ -97,13 +96,13 @@ class Matcher:
     piece_count: Index
     parts: Index
 
-    def __init__(self, graph: Any, turn_cost: Array, detour: Array) -> None:
+    def __init__(self, graph: Any, turn_cost: Array, link: Array) -> None:
         self.finder = Finder(graph)
         self.length, self.twin = graph.length, graph.twin
-        self.links = graph.link.view("f4,f4,f4")[:, 0]
+        self.links = link.view("f4,f4,f4,f4")[:, 0]
         self.first_turn, self.turn_to = graph.first_turn, graph.turn_to
-        self.turn_cost, self.detour = turn_cost, detour
-        self.labels = np.zeros(len(detour), np.dtype("i4,i4,i4,f4,f4", align=True))
+        self.turn_cost = turn_cost
+        self.labels = np.zeros(len(link), np.dtype("i4,i4,i4,f4,f4", align=True))
         self.heap = np.zeros(256, np.dtype("f4,f4,i4", align=True))
         self.states = np.zeros(256, np.dtype("i4,i4,i4,f4,f8", align=True))
         self.paths = np.zeros(256, np.int32)
@@ -155,7 +154,7 @@ class Matcher:
             if self.targets >> (onward & 63) & 1:
                 self.arrive(onward, cost, label, parent)
             link = cython.address(self.links[onward])
-            cost += link.length * self.detour[onward] * self.per_metre
+            cost += link.length * link.detour * self.per_metre
             priority: cython.float = cost + self.to_go(link)
             if priority < self.bound:
                 known = cython.address(self.labels[onward])
@@ -172,7 +171,7 @@ class Matcher:
             if self.layer[k].road == road:
                 offset: float = self.layer[k].offset
                 short = max(self.straight - label.metres - offset, 0.0)
-                cost += (offset * self.detour[road] + 2 * short) * self.per_metre
+                cost += (offset * self.links[road].detour + 2 * short) * self.per_metre
                 if label.metres + offset < self.longest and cost + self.emission[k] < self.layer[k].cost:
                     self.offer(k, cost, label.source, self.path_size)
                     self.record_path(parent)
@@ -246,7 +245,9 @@ class Matcher:
                 if new.road == old.road:
                     metres = new.offset - old.offset
                     if -50 < metres < self.longest:
-                        cost = fabs(metres - self.straight) + max(metres, 0.0) * (self.detour[new.road] - 1)
+                        cost = fabs(metres - self.straight) + max(metres, 0.0) * (
+                            self.links[new.road].detour - 1
+                        )
                         self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
                 elif new.road == twin:
                     cost = fabs(fabs(self.length[twin] - new.offset - old.offset) - self.straight)
@@ -266,9 +267,7 @@ class Matcher:
             if old.road >= 0:
                 link = cython.address(self.links[old.road])
                 rest: cython.float = link.length - old.offset
-                cost: cython.float = (
-                    old.cost + (rest * self.detour[old.road] - self.straight) * self.per_metre
-                )
+                cost: cython.float = old.cost + (rest * link.detour - self.straight) * self.per_metre
                 if cost + self.to_go(link) < self.bound:
                     self.push(Entry(cost + self.to_go(link), cost, ~s))
         while self.heap_size and self.heap[0].priority < self.bound:
