@@ -19,7 +19,7 @@ LEARNED = {
 # Every seventh fix of the source, as a question with holes.
 QUESTION = """
     SELECT vehicle_id, ts, CASE WHEN extract(epoch FROM ts)::bigint / 5 % 7 = 0 THEN geom END AS geom
-    FROM fixes WHERE vehicle_id = 1"""
+    FROM fixes WHERE vehicle_id = 1 ORDER BY ts"""
 
 
 def load_fleet(db, vehicles=3, days=2, table="fixes"):

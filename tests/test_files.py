@@ -6,6 +6,7 @@ import json
 import lzma
 import sqlite3
 import zipfile
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 from operator import xor
@@ -419,7 +420,8 @@ def test_geometry_goes_back_in_its_crs_and_numbers_are_numbers(tmp_path, name, r
 def test_a_geopackage_is_replaced_and_not_added_to(tmp_path):
     for _ in range(2):
         write.write_fixes(table(), tmp_path / "a.gpkg")
-    assert sqlite3.connect(tmp_path / "a.gpkg").execute("SELECT count(*) FROM a").fetchone() == (3,)
+    with closing(sqlite3.connect(tmp_path / "a.gpkg")) as package:
+        assert package.execute("SELECT count(*) FROM a").fetchone() == (3,)
 
 
 def test_formulas_stay_text(tmp_path):
