@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 600
 FUZZ_SEED ?= 0
 TORCH := torch==2.13.0+cpu
 PIP := $(VENV)/bin/pip install --quiet --quiet
-KERNELS := $(wildcard pyfuncs/pg_retrace/core/kernels/*.py pyfuncs/pg_retrace/core/kernels/*.pxd)
+KERNELS := $(shell grep -rl --include='*.py' '^. cython:' pyfuncs; find pyfuncs -name '*.pxd')
 COMPILED := $(VENV)/compiled-$(if $(filter 1,$(RETRACE_CHECKED)),checked,fast)
 
 .PHONY: all demo docs test fuzz lint clean packages
@@ -40,7 +40,8 @@ lint: all
 
 clean:
 	-@test ! -d build/demo/cluster || $(VENV)/bin/pg-retrace db stop build/demo/cluster
-	rm -rf build dist $(VENV) pyfuncs/*.egg-info pyfuncs/pg_retrace/core/kernels/*.so
+	rm -rf build dist $(VENV) pyfuncs/*.egg-info
+	find pyfuncs -name '*.so' -delete
 
 packages:
 	@scripts/system-packages scripts/packages.txt

@@ -7,18 +7,23 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("RETRACE_CHECKED") == "1"
-KERNELS = Path("pyfuncs/pg_retrace/core/kernels")
+PACKAGE = Path("pyfuncs/pg_retrace")
+KERNEL_MARK = "# cython:"  # a kernel is a module that starts with it
 # Cython generates this module for the support code that would otherwise be compiled into every kernel.
-SHARED = KERNELS / "_shared.c"
+SHARED = PACKAGE / "core" / "_shared.c"
 
 
 def extension(source: Path) -> Extension:
     # No -march=native or -ffast-math: the wheel is portable, and NaN marks a missing value.
     flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"]
-    return Extension(f"pg_retrace.core.kernels.{source.stem}", [str(source)], extra_compile_args=flags)
+    name = ".".join(source.relative_to(PACKAGE.parent).with_suffix("").parts)
+    return Extension(name, [str(source)], extra_compile_args=flags)
 
 
-sources = [SHARED, *(path for path in sorted(KERNELS.glob("*.py")) if path.stem != "__init__")]
+sources = [
+    SHARED,
+    *(path for path in sorted(PACKAGE.rglob("*.py")) if path.read_text().startswith(KERNEL_MARK)),
+]
 if os.environ.get("RETRACE_SKIP_KERNELS"):  # The Makefile compiles them in a step of its own.
     sources = []
 

@@ -19,9 +19,9 @@ from benchmarks.common import (
     table,
 )
 
-from pg_retrace.core import model
-from pg_retrace.core.model import Model
-from pg_retrace.core.traffic import NO_HABITS
+from pg_retrace.core.traffic.streets import NO_HABITS
+from pg_retrace.store import model
+from pg_retrace.store.model import Model
 
 INGREDIENTS = ["turn odds", "pace profile", "cube", "timing network", "fusion network"]
 BLANKS: dict[str, Callable[[Model], Model]] = {

@@ -30,7 +30,7 @@ from pg_retrace.cli.refresh import refresh
 from pg_retrace.cli.train import ABOUT_FIXES, train
 from pg_retrace.client import restore
 from pg_retrace.connection import Connection
-from pg_retrace.core.tables import Tracks
+from pg_retrace.core.schema import Tracks
 from pg_retrace.files.columns import FIX_COLUMNS
 from pg_retrace.tgain import model, network, training
 

@@ -17,7 +17,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from torch import nn
 
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
 
 LENGTH = 16
 CHANNELS = 3

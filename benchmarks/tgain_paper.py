@@ -20,7 +20,7 @@ from benchmarks.yardstick import motion, peers, tasks
 from sklearn import metrics
 from sklearn.preprocessing import MinMaxScaler
 
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
 
 SHARES = [tasks.TASKS[task].amount for task in tgain.SCATTERED]
 LONGEST_STEP_S = 35  # of the test trips, so that the imputers learn from nothing sparser

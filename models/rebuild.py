@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from rich.progress import Progress
 
-from pg_retrace.core.prepare import prepare
-from pg_retrace.core.tables import Fixes, Tracks
+from pg_retrace.core.clean.prepare import prepare
+from pg_retrace.core.schema import Fixes, Tracks
 from pg_retrace.tgain import masking, model, network, synthetic, training, validation
 
 RECIPE = training.Recipe(steps=10_000, rate=5e-3)

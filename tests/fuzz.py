@@ -17,19 +17,23 @@ from collections import Counter
 
 import numpy as np
 
-from pg_retrace.core import fit, habits, model, path, route, track, traversals
-from pg_retrace.core import graph as graphs
-from pg_retrace.core.clock import Clock
-from pg_retrace.core.digest import digest
-from pg_retrace.core.kernels import wire
-from pg_retrace.core.match import match_plainly
-from pg_retrace.core.prepare import prepare, prepare_sound
+from pg_retrace.core.clean.prepare import prepare, prepare_sound
+from pg_retrace.core.match import geometry as path
+from pg_retrace.core.match import traversals
+from pg_retrace.core.match.routes import match_plainly
 from pg_retrace.core.restore import Knowledge, restore
-from pg_retrace.core.tables import Fixes, concatenate, take
-from pg_retrace.core.traffic import Streets
+from pg_retrace.core.roads import graph as graphs
+from pg_retrace.core.schema import Fixes, concatenate, take
+from pg_retrace.core.traffic import habits
+from pg_retrace.core.traffic.clock import Clock
+from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
 from pg_retrace.errors import RetraceError
+from pg_retrace.learn import fit
+from pg_retrace.learn.trips import digest
+from pg_retrace.server import wire
 from pg_retrace.simulate.town import to_degrees
+from pg_retrace.store import model, route, track
 
 ORIGINS = [(10, 52), (116.4, 39.9), (179.999, -16), (-180, 0), (0.001, 0.001), (30, 89.9), (-70, -89.99)]
 WILD = [np.nan, np.inf, -np.inf, 0, -0.0, -1, 5e-324, 1e-9, 90, -90, 180, 255, 360, 511, 1e9, 1e308, -1e308]

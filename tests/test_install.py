@@ -49,7 +49,7 @@ def test_installed_server_runs_the_extension_and_other_programs_see_nothing(copy
     ):
         connection.execute(
             "CREATE FUNCTION origin() RETURNS text LANGUAGE plpython3u"
-            " AS 'from pg_retrace.core.kernels import kalman; return kalman.__file__'"
+            " AS 'from pg_retrace.core.estimate import smoother; return smoother.__file__'"
         )
         [(origin,)] = connection.execute("SELECT origin()")
     assert Path(origin).is_relative_to(copy.pkglibdir)

@@ -17,12 +17,12 @@ def profile(db):
 def test_a_fit_learns_the_same_from_stored_routes_as_from_matching_again(db):
     learn_town(db)
     db.execute("""DO $$
-from pg_retrace.core import fit
+from pg_retrace.learn import fit
 GD["match"], fit.match_plainly = fit.match_plainly, None
 $$ LANGUAGE plpython3u""")
     roads, sums, turns = profile(db)
     db.execute("""DO $$
-from pg_retrace.core import fit
+from pg_retrace.learn import fit
 fit.match_plainly = GD["match"]
 $$ LANGUAGE plpython3u""")
     db.execute("UPDATE retrace._trips SET route = NULL WHERE trip_id % 2 = 0")

@@ -37,7 +37,7 @@ def train(dsn: str, name: str | None = None, seed: int = 0, steps: int | None = 
     tgain.require_torch("this Python")
     import numpy as np
 
-    from pg_retrace.core.tables import Tracks
+    from pg_retrace.core.schema import Tracks
     from pg_retrace.tgain import model, network, training, validation
 
     refresh(dsn)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core import htb, ticks
-from pg_retrace.core.clock import Clock
-from pg_retrace.core.graph import Graph
-from pg_retrace.core.htb import Corrections
-from pg_retrace.core.kernels import gaps, outcome, sphere
-from pg_retrace.core.prepare import Prepared, prepare
-from pg_retrace.core.tables import Array, Estimate, Fixes, Tracks, concatenate, take
-from pg_retrace.core.traffic import Streets
+from pg_retrace.core import sphere
+from pg_retrace.core.clean.prepare import Prepared, prepare
+from pg_retrace.core.estimate import gaps, htb, outcome, ticks
+from pg_retrace.core.estimate.htb import Corrections
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import Array, Estimate, Fixes, Tracks, concatenate, take
+from pg_retrace.core.traffic.clock import Clock
+from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
 
 STRETCH_M = 5e6

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pg_retrace.core.kernels import wire
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
+from pg_retrace.server import wire
 
 
 def read_int8s(array: bytes) -> Array:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from pg_retrace import __version__
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
 
 FOLDER = Path("base/pgsql_tmp")  # a backend works in the data directory
 ALIGNMENT = 64

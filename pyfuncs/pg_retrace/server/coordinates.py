@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.graph import Graph
-from pg_retrace.core.kernels import sphere
-from pg_retrace.core.tables import Array
+from pg_retrace.core import sphere
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import Array
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import snapshot
 

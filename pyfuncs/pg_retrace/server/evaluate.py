@@ -1,10 +1,11 @@
 """`retrace.evaluate`."""
 
-from pg_retrace.core import evaluate
-from pg_retrace.core.evaluate import Score
-from pg_retrace.core.tables import Fixes, concatenate, take
+from pg_retrace.core.schema import Fixes, concatenate, take
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import entry, points, query, snapshot, trips
+from pg_retrace.learn import evaluate
+from pg_retrace.learn.evaluate import Score
+from pg_retrace.server import points, query, snapshot, trips
+from pg_retrace.server.calls import entry
 from pg_retrace.server.coordinates import Check
 
 

@@ -1,6 +1,6 @@
 """Single speeds from the cube. These run once a row, so they are given the tokens and run no query."""
 
-from pg_retrace.core.cube import LEVELS
+from pg_retrace.core.traffic.cube import LEVELS
 from pg_retrace.server import snapshot
 from pg_retrace.server.snapshot import Tokens
 

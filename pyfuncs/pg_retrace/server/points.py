@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.kernels import wire
-from pg_retrace.core.tables import Array, Fixes, in_order, take
+from pg_retrace.core.schema import Array, Fixes, in_order, take
 from pg_retrace.errors import LimitError
+from pg_retrace.server import wire
 from pg_retrace.server.coordinates import WGS84, Check, transform
 
 MAX_VEHICLE_FIXES = 2_000_000

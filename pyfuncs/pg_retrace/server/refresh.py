@@ -5,11 +5,14 @@ import json
 import numpy as np
 import plpy
 
-from pg_retrace.core import fit, track, verdicts
-from pg_retrace.core.digest import digest
-from pg_retrace.core.tables import Array, Fixes, concatenate, expand, in_order, offsets, take
+from pg_retrace.core import verdicts
+from pg_retrace.core.schema import Array, Fixes, concatenate, expand, in_order, offsets, take
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, release_memory, snapshot, trips
+from pg_retrace.learn import fit
+from pg_retrace.learn.trips import digest
+from pg_retrace.server import arrays, snapshot, trips
+from pg_retrace.server.calls import entry, release_memory
+from pg_retrace.store import track
 
 
 @entry

@@ -8,7 +8,8 @@ import plpy
 from pg_retrace.core import restore
 from pg_retrace.core.restore import Imputer
 from pg_retrace.errors import LimitError, RetraceError
-from pg_retrace.server import entry, points, query, reporting, rows, snapshot
+from pg_retrace.server import points, query, rows, snapshot
+from pg_retrace.server.calls import entry, reporting
 from pg_retrace.server.coordinates import Check
 from pg_retrace.server.points import Packed
 from pg_retrace.server.rows import Row

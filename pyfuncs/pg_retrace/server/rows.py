@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pg_retrace.core.graph import Graph
-from pg_retrace.core.kernels import rows as kernel
 from pg_retrace.core.restore import Restored
-from pg_retrace.core.tables import Fixes, run_starts
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import Fixes, run_starts
 from pg_retrace.core.verdicts import NAMES, Verdict
 from pg_retrace.server import arrays
+from pg_retrace.server import row_codes as kernel
 from pg_retrace.server.coordinates import WGS84, transform
 from pg_retrace.server.points import Reported
 

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import plpy
 
-from pg_retrace.core import cube, model, traffic
-from pg_retrace.core import graph as graphs
-from pg_retrace.core.clock import Clock
-from pg_retrace.core.cube import Cells, Cube
-from pg_retrace.core.graph import Graph, Roads
 from pg_retrace.core.restore import Knowledge
-from pg_retrace.core.tables import Array, take
-from pg_retrace.core.traffic import Streets, Traffic
-from pg_retrace.server import arrays, release_memory, version
+from pg_retrace.core.roads import graph as graphs
+from pg_retrace.core.roads.graph import Graph, Roads
+from pg_retrace.core.schema import Array, take
+from pg_retrace.core.traffic import cube
+from pg_retrace.core.traffic import streets as traffic
+from pg_retrace.core.traffic.clock import Clock
+from pg_retrace.core.traffic.cube import Cells, Cube
+from pg_retrace.core.traffic.streets import Streets, Traffic
+from pg_retrace.server import arrays, version
 from pg_retrace.server.cache import shared
+from pg_retrace.server.calls import release_memory
+from pg_retrace.store import model
 
 
 class Tokens(NamedTuple):

@@ -9,10 +9,10 @@ import numpy as np
 import plpy
 
 from pg_retrace import tgain
-from pg_retrace.core import track
-from pg_retrace.core.prepare import prepare
-from pg_retrace.core.tables import Estimate, Tracks
-from pg_retrace.server import entry
+from pg_retrace.core.clean.prepare import prepare
+from pg_retrace.core.schema import Estimate, Tracks
+from pg_retrace.server.calls import entry
+from pg_retrace.store import track
 
 
 def imputer(name: str) -> Callable[[Tracks], Estimate]:

@@ -3,13 +3,14 @@
 import numpy as np
 import plpy
 
-from pg_retrace.core import traversals
-from pg_retrace.core.graph import Graph
-from pg_retrace.core.match import match
-from pg_retrace.core.prepare import Prepared, prepare
+from pg_retrace.core.clean.prepare import Prepared, prepare
+from pg_retrace.core.match import traversals
+from pg_retrace.core.match.routes import match
+from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.verdicts import NAMES
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import arrays, entry, points, snapshot
+from pg_retrace.server import arrays, points, snapshot
+from pg_retrace.server.calls import entry
 from pg_retrace.server.coordinates import Check
 from pg_retrace.server.points import Packed, Reported
 

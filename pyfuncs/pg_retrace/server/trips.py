@@ -5,11 +5,12 @@ import struct
 import numpy as np
 import plpy
 
-from pg_retrace.core import fit
-from pg_retrace.core import path as paths
-from pg_retrace.core import track as tracks
+from pg_retrace.core.match import geometry as paths
 from pg_retrace.errors import RetraceError
-from pg_retrace.server import entry, snapshot
+from pg_retrace.learn import fit
+from pg_retrace.server import snapshot
+from pg_retrace.server.calls import entry
+from pg_retrace.store import track as tracks
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
 LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.connection import Connection
-from pg_retrace.core.tables import Array, run_starts, take
+from pg_retrace.core.schema import Array, run_starts, take
 from pg_retrace.simulate.fleet import Drive, drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town

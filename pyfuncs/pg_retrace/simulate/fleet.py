@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
 from pg_retrace.simulate.town import MAIN_LIMIT_KMH, SIDE_LIMIT_KMH, TIMEZONE, Town, to_degrees
 
 FIRST_DAY = date(2024, 5, 6)  # a Monday

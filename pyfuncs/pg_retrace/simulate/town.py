@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_retrace.core.tables import Array
+from pg_retrace.core.schema import Array
 from pg_retrace.simulate.osm import Way, write_osm
 
 ORIGIN = (10.0, 52.0)

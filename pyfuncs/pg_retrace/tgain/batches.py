@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_retrace.core.tables import Array, Tracks
+from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.tgain import masking, windows
 from pg_retrace.tgain.features import SHORTEST_S, Scene
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_retrace.core.kernels import interrupt
-from pg_retrace.core.kernels.kalman import smooth
-from pg_retrace.core.tables import Array, Estimate, Tracks
+from pg_retrace.core import interrupt
+from pg_retrace.core.estimate.smoother import smooth
+from pg_retrace.core.schema import Array, Estimate, Tracks
 from pg_retrace.tgain import windows
 from pg_retrace.tgain.features import Rows, Scene
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from pg_retrace.core.tables import Tracks
+from pg_retrace.core.schema import Tracks
 from pg_retrace.tgain import batches, losses, synthetic, validation, windows
 from pg_retrace.tgain.masking import Exercise
 from pg_retrace.tgain.muon import Muon

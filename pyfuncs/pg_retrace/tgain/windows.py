@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.tables import Array, Tracks, run_starts
+from pg_retrace.core.schema import Array, Tracks, run_starts
 
 LENGTH = 64
 MARGIN = 6  # rows at a window's cut ends that only give context

@@ -1,0 +1,1 @@
+"""Verdicts on times, positions and speeds; trips and stops."""

@@ -1,0 +1,146 @@
+# cython: infer_types=True
+"""Finds where vehicles stood, and picks the fixes that are worth matching."""
+
+from typing import NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import isnan
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints, Longs
+
+from pg_retrace.core.schema import Array, Tracks
+
+STAY_RADIUS_M = cython.declare(cython.double, 45)
+PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
+KEY_SPACING_M = cython.declare(cython.double, 40)
+STOP_S = cython.declare(cython.double, 30)  # standing for less is not counted as a stop
+STANDING = cython.declare(cython.double, 0.7)  # m/s
+LONG_STEP_S = cython.declare(cython.double, 20)
+
+
+class Keys(NamedTuple):
+    """Fixes far enough apart for their movement to outweigh their noise. A stay is one key, at its centre."""
+
+    row: Array
+    trip: Array
+    t: Array
+    x: Array
+    y: Array
+
+
+def find(tracks: Tracks, wanted: Array) -> tuple[Keys, Array]:
+    """The keys of the wanted trips, and for every row whether the vehicle was parked."""
+    trip: Ints = tracks.trip
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    is_wanted: Bytes = wanted.view(np.uint8)
+    known: Ints = np.empty(t.shape[0], np.int32)  # the rows with a position
+    n: Index = 0
+    for row in range(t.shape[0]):
+        known[n] = row
+        n += cython.cast(Index, is_wanted[trip[row]] & (not isnan(x[row])))
+    rows, xs, ys = np.empty(n, np.int32), np.empty(n), np.empty(n)
+    key_row: Ints = rows
+    key_x: Doubles = xs
+    key_y: Doubles = ys
+    parked_rows = np.zeros(t.shape[0], np.uint8)
+    parked: Bytes = parked_rows
+    count: Index = 0
+    k: Index = 0
+    scanned: Index = 0
+    arrival: Index = -1  # the first fix of the stay that was found last
+    last: Index = 0
+    cx = cy = seconds = 0.0
+    newest: Index = -1  # the last key and the one before it, in `known`, if both are of this drive
+    older: Index = -1
+    while k < n:
+        i: Index = known[k]
+        if k >= scanned:
+            cx, cy, last, members, strays = x[i], y[i], k, 1, 0
+            for m in range(k + 1, n):
+                j = known[m]
+                if trip[j] != trip[i] or strays > 2:
+                    break
+                squared = (x[j] - cx) ** 2 + (y[j] - cy) ** 2
+                if squared < STAY_RADIUS_M**2:
+                    members += 1
+                    cx, cy, last, strays = cx + (x[j] - cx) / members, cy + (y[j] - cy) / members, m, 0
+                elif squared > (2 * STAY_RADIUS_M) ** 2 and t[j] - t[known[m - 1]] > 5:
+                    break  # only a dense log can tell so wild a stray from a short drive
+                else:
+                    strays += 1
+            scanned = k + (last - k) // 4  # keeps the scans linear in a log of many fixes a second
+            seconds = t[known[last]] - t[i]
+            if seconds >= PARKED_S or (seconds >= 45 and members >= 30):
+                arrival, scanned = k, last + 1
+                while t[known[arrival]] - t[i] < 20 and (
+                    (x[known[arrival]] - cx) ** 2 + (y[known[arrival]] - cy) ** 2 > (STAY_RADIUS_M / 2) ** 2
+                ):
+                    arrival += 1  # these fixes are of the approach
+        if k == arrival:
+            if seconds >= PARKED_S:
+                parked[i : known[last] + 1] = True
+            key_row[count], key_x[count], key_y[count] = i, cx, cy
+            count += 1
+            k, newest, older = last + 1, -1, -1
+            continue
+        is_end: cython.bint = (
+            k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
+        )
+        spacing = KEY_SPACING_M
+        if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
+            spacing = 10
+        if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
+            if older >= 0 and trip[known[older]] == trip[i]:
+                # A vehicle that turned back did so at its farthest fix, so the last key moves there.
+                dx, dy = key_x[count - 1] - key_x[count - 2], key_y[count - 1] - key_y[count - 2]
+                if dx * (x[i] - key_x[count - 1]) + dy * (y[i] - key_y[count - 1]) < -(dx * dx + dy * dy) / 2:
+                    for m in range(older + 1, k):
+                        j = known[m]
+                        if dx * (x[j] - key_x[count - 1]) + dy * (y[j] - key_y[count - 1]) > 0:
+                            key_row[count - 1], key_x[count - 1], key_y[count - 1], newest = j, x[j], y[j], m
+            older, newest = newest, k
+            key_row[count], key_x[count], key_y[count] = i, x[i], y[i]
+            count += 1
+        k += 1
+    rows = rows[:count]
+    return Keys(rows, tracks.trip.take(rows), tracks.t.take(rows), xs[:count], ys[:count]), parked_rows.view(
+        bool
+    )
+
+
+def stops(tracks: Tracks, known: Longs, parked_rows: Array, trips: Index) -> tuple[Array, Array]:
+    """How often each trip stood still, and for how long in all. `known` are the rows with a position."""
+    trip: Ints = tracks.trip
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    parked: Bytes = parked_rows.view(np.uint8)
+    counts, totals = np.zeros(trips, np.int64), np.zeros(trips)
+    count: Longs = counts
+    total: Doubles = totals
+    n: Index = known.shape[0]
+    last: Index = 0
+    still_until: Index = 0
+    stood: float = 0
+    for k in range(n):
+        # Movement is judged over windows of STOP_S, which is long enough for it to outweigh jitter.
+        i, last = known[k], max(last, k)
+        while last + 1 < n and trip[known[last]] == trip[i] and t[known[last]] - t[i] < STOP_S - 1e-3:
+            last += 1
+        end, middle = known[last], known[(k + last) // 2]
+        squared = max(
+            (x[end] - x[i]) ** 2 + (y[end] - y[i]) ** 2, (x[middle] - x[i]) ** 2 + (y[middle] - y[i]) ** 2
+        )
+        if trip[end] == trip[i] and squared < (STANDING * (t[end] - t[i])) ** 2:
+            still_until = last
+        j = known[min(k + 1, n - 1)]
+        if j != i and trip[j] == trip[i] and (k < still_until or (parked[i] and parked[j])):
+            stood += t[j] - t[i]
+            continue
+        if stood >= STOP_S:
+            count[trip[i]] += 1
+            total[trip[i]] += stood
+        stood = 0
+    return counts, totals

@@ -1,0 +1,1 @@
+"""From fixes to routes, and from routes to traversals."""

@@ -1,0 +1,58 @@
+"""Recognises trips shifted against the map, which would otherwise be matched to the wrong streets."""
+
+import numpy as np
+
+from pg_retrace.core import sphere
+from pg_retrace.core.clean.stays import Keys
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.roads.nearby import Finder
+from pg_retrace.core.schema import Array, expand
+
+FAR_M = 50.0
+MIN_KEYS = 15
+TRIED_KEYS = 20
+CHINA = (72.0, 138.0, 1.0, 56.0)  # west, east, south, north
+
+
+def is_offset(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips: int) -> Array:
+    """For each trip. `distance` is each key's from the nearest road, or NaN if there is none nearby."""
+    trip = keys.trip
+    count = np.bincount(trip, minlength=trips)
+    misfit = np.bincount(trip, np.fmin(distance, FAR_M), trips)
+    doubtful = (count >= MIN_KEYS // 2) & (misfit > 15 * count)
+    if not np.count_nonzero(doubtful):
+        return np.asarray(doubtful)
+    near_roads = np.bincount(trip, distance >= 0, trips)
+    # Always beside roads and seldom on one: a route that really leaves the map has no roads around it.
+    offset = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
+    # In a dense grid a shifted trip is often near some street, so China's known shift is tried outright.
+    tried = (doubtful[trip] & _sample(trip, count)).nonzero()[0]
+    x, y = keys.x[tried], keys.y[tried]
+    lon, lat = sphere.unproject(x, y, sphere.plane(graph.origin), np.zeros(len(x), np.int32))
+    if CHINA[0] < lon[0] < CHINA[1] and CHINA[2] < lat[0] < CHINA[3]:
+        east, north = gcj02_shift(lon, lat)
+        total = np.bincount(trip[tried], finder.distances(x - east, y - north, FAR_M), trips)
+        unshifted = total * count / np.maximum(np.bincount(trip[tried], minlength=trips), 1)
+        offset |= (unshifted > 0) & (unshifted < np.minimum(misfit / 2, 12 * count))
+    return np.asarray(offset)
+
+
+def _sample(trip: Array, count: Array) -> Array:
+    """Picks keys evenly along each trip: all of a short one, and at least TRIED_KEYS of any other."""
+    return np.asarray(expand(count)[1] % np.maximum(count // TRIED_KEYS, 1)[trip] == 0)
+
+
+def gcj02_shift(lon: Array, lat: Array) -> tuple[Array, Array]:
+    """The metres east and north by which GCJ-02, the datum of Chinese web maps, moves a WGS 84 point."""
+    u, v = lon - 105, lat - 35
+
+    def waves(at: Array, amplitudes: tuple[int, ...]) -> Array:
+        return np.asarray(np.sin(np.pi * at[:, None] / [1, 3, 12, 30]) @ amplitudes)
+
+    ripple = 20 * (np.sin(6 * np.pi * u) + np.sin(2 * np.pi * u))
+    east = 300 + u + 2 * v + 0.1 * (u * u + u * v + np.sqrt(np.abs(u)))
+    north = -100 + 2 * u + 3 * v + 0.1 * (2 * v * v + u * v + 2 * np.sqrt(np.abs(u)))
+    return (
+        east + (ripple + waves(u, (20, 40, 150, 300))) * 2 / 3,
+        north + (ripple + waves(v, (20, 40, 160, 320))) * 2 / 3,
+    )

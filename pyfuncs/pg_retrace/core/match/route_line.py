@@ -1,0 +1,209 @@
+# cython: infer_types=True
+"""Lays the matched pieces out as one line of short cells, and places every known fix on it."""
+
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import isnan
+from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
+
+from pg_retrace.core.schema import Array, Tracks
+
+CELL_M = 10.0
+CELL = cython.declare(cython.double, CELL_M)
+
+
+class Course(NamedTuple):
+    """Nodes along the driven roads. The stretch from one to the next lies within one cell of one road."""
+
+    along: Array  # metres from the first node; never falls
+    x: Array
+    y: Array
+    piece: Array  # of the stretch that starts here; the last node of a part repeats the one before
+    cell: Array  # counted from the start of the road
+
+
+def cells_of(length: Array) -> Array:
+    """Roads are cut into equal cells of at most CELL_M."""
+    return (length / CELL_M).astype(np.int32) + 1
+
+
+def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
+    """The course, and the first node of each piece."""
+    road: Ints = pieces.road
+    enter: Doubles = pieces.enter
+    leave: Doubles = pieces.leave
+    part: Ints = pieces.part
+    cells: Ints = cells_of(graph.length.take(pieces.road))
+    length: Doubles = graph.length
+    first_vertex: Ints = graph.first_vertex
+    vertex_x: Doubles = graph.vertex_x
+    vertex_y: Doubles = graph.vertex_y
+    vertex_offset: Doubles = graph.vertex_offset
+    most: Index = 0
+    for p in range(road.shape[0]):
+        most += cython.cast(Index, (leave[p] - enter[p]) * cells[p] / (length[road[p]] + 1e-9)) + 4
+    reals, whole = np.empty((3, most)), np.empty((2, most), np.int32)
+    real: cython.double[:, ::1] = reals
+    index: cython.int[:, ::1] = whole
+    first_nodes = np.empty(road.shape[0], np.int32)
+    first_node: Ints = first_nodes
+    n: Index = 0
+    start: float = 0
+    ends_part: cython.bint
+    for p in range(road.shape[0]):
+        size = (length[road[p]] + 1e-9) / cells[p]
+        cell: Index = min(cython.cast(Index, enter[p] / size), cells[p] - 1)
+        v, offset, ends_part = (
+            first_vertex[road[p]],
+            enter[p],
+            p + 1 == road.shape[0] or part[p + 1] != part[p],
+        )
+        first_node[p], closing = n, False
+        while True:
+            while v + 2 < first_vertex[road[p] + 1] and vertex_offset[v + 1] < offset:
+                v += 1
+            share = (offset - vertex_offset[v]) / (vertex_offset[v + 1] - vertex_offset[v] + 1e-9)
+            real[0, n] = start + offset - enter[p]
+            real[1, n] = vertex_x[v] + share * (vertex_x[v + 1] - vertex_x[v])
+            real[2, n] = vertex_y[v] + share * (vertex_y[v + 1] - vertex_y[v])
+            index[0, n], index[1, n] = p, cell
+            n += 1
+            if (cell + 1) * size < leave[p] and cell + 1 < cells[p]:
+                cell += 1
+                offset = max(cell * size, offset)
+            elif ends_part and not closing:
+                offset, closing = leave[p], True
+            else:
+                break
+        start = max(start + leave[p] - enter[p], real[0, n - 1]) + ends_part
+    return Course(reals[0, :n], reals[1, :n], reals[2, :n], whole[0, :n], whole[1, :n]), first_nodes
+
+
+def times(found: Any, t: Doubles) -> Array:
+    """When each piece was entered, at an even pace between the placed rows."""
+    start: Doubles = found.start
+    along: Doubles = found.along
+    part: Ints = found.part
+    result = np.zeros(start.shape[0])
+    entered: Doubles = result
+    p: Index = 0
+    a: Index = -1
+    for b in range(t.shape[0]):
+        if part[b] >= 0:
+            while p < start.shape[0] and start[p] < along[b]:
+                entered[p] = (
+                    t[b] if a < 0 else t[b] - (t[b] - t[a]) * (along[b] - start[p]) / (along[b] - along[a])
+                )
+                p += 1
+            a = b
+    if a >= 0:
+        entered[p:] = t[a]
+    return result
+
+
+def place(
+    tracks: Tracks,
+    key_rows: Array,
+    key_pieces: Array,
+    key_offsets: Array,
+    course: Course,
+    pieces: Any,
+    first_nodes: Array,
+) -> tuple[Array, Array, Array]:
+    """For each row: its metres along the course, the node before it, and its part (-1 if it has no place)."""
+    trip: Ints = tracks.trip
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    key_row: Ints = key_rows
+    key_piece: Ints = key_pieces
+    key_along: Doubles = key_offsets.copy()
+    enter: Doubles = pieces.enter
+    first_node: Ints = first_nodes
+    piece_part: Ints = pieces.part
+    node_along: Doubles = course.along
+    node_x: Doubles = course.x
+    node_y: Doubles = course.y
+    node_piece: Ints = course.piece
+    n: Index = x.shape[0]
+    alongs, nodes, parts = np.full(n, np.nan), np.zeros(n, np.int32), np.full(n, -1, np.int32)
+    along: Doubles = alongs
+    node: Ints = nodes
+    part: Ints = parts
+    # Pooling adjacent violators: each block of rows shares one mean, and the means rise.
+    block_row: Ints = np.empty(n + 1, np.int32)
+    block_size: Ints = np.empty(n, np.int32)
+    block_mean: Doubles = np.empty(n)
+    blocks: Index = 0
+    last_node: Index = node_along.shape[0] - 1
+    v: Index = 0
+    for k in range(key_row.shape[0]):
+        if key_piece[k] >= 0:
+            key_along[k] += node_along[first_node[key_piece[k]]] - enter[key_piece[k]]
+    for k in range(key_row.shape[0]):
+        if key_piece[k] < 0:
+            continue
+        here = piece_part[key_piece[k]]
+        v = max(v, first_node[key_piece[k]])
+        while v + 1 < last_node and node_along[v + 1] < key_along[k]:
+            v += 1
+        low, high, end = key_along[k] - 30, key_along[k] + 170, n
+        if k > 0 and key_piece[k - 1] >= 0:
+            low = max(low, key_along[k - 1])
+        if k + 1 < key_row.shape[0]:
+            end = key_row[k + 1]
+            if key_piece[k + 1] >= 0:
+                high = min(high, key_along[k + 1])
+        for i in range(key_row[k], end):
+            if trip[i] != trip[key_row[k]]:
+                break
+            if isnan(x[i]):
+                continue
+            s, nearest = key_along[k], 1e30
+            u = v
+            while i > key_row[k] and u > 0 and node_along[u] > low and piece_part[node_piece[u - 1]] == here:
+                u -= 1
+            while i > key_row[k] and u < last_node and node_along[u] <= high:
+                if piece_part[node_piece[u + 1]] != here:
+                    break
+                dx, dy, px, py = (
+                    node_x[u + 1] - node_x[u],
+                    node_y[u + 1] - node_y[u],
+                    x[i] - node_x[u],
+                    y[i] - node_y[u],
+                )
+                share = min(max((px * dx + py * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
+                squared = (px - share * dx) ** 2 + (py - share * dy) ** 2
+                squared += 0.5 * max(key_along[k] - node_along[u + 1], 0.0)  # settles a tie after a U-turn
+                if squared < nearest:
+                    s, nearest = node_along[u] + share * (node_along[u + 1] - node_along[u]), squared
+                u += 1
+            if 70**2 < nearest < 1e30:  # it has left the road that its key is on
+                continue
+            part[i], node[i] = here, v
+            block_row[blocks], block_size[blocks], block_mean[blocks] = i, 1, s
+            while blocks > 0 and block_mean[blocks - 1] > block_mean[blocks]:
+                block_size[blocks - 1] += block_size[blocks]
+                block_mean[blocks - 1] += (
+                    (block_mean[blocks] - block_mean[blocks - 1])
+                    * block_size[blocks]
+                    / block_size[blocks - 1]
+                )
+                blocks -= 1
+            blocks += 1
+    block_row[blocks] = n
+    for b in range(blocks):
+        for i in range(block_row[b], block_row[b + 1]):
+            if part[i] >= 0:
+                v, along[i] = node[i], block_mean[b]
+                while v > 0 and node_along[v] > along[i] and piece_part[node_piece[v - 1]] == part[i]:
+                    v -= 1
+                while (
+                    v + 2 <= last_node
+                    and node_along[v + 1] < along[i]
+                    and piece_part[node_piece[v + 2]] == part[i]
+                ):
+                    v += 1
+                node[i] = v
+    return alongs, nodes, parts

@@ -1,0 +1,70 @@
+"""When each matched road was entered and left."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.match.matcher import Matcher
+from pg_retrace.core.match.routes import Match, match
+from pg_retrace.core.match.traversal_times import Timer
+from pg_retrace.core.roads.graph import FERRY, Graph
+from pg_retrace.core.schema import Array, Tracks
+from pg_retrace.core.traffic.streets import Traffic
+
+BREAKS = ("silence", "off_road", "disconnected")
+RIVAL_COST = 1.5  # minus log odds
+
+
+class Traversals(NamedTuple):
+    trip: Array
+    road_id: Array
+    entered: Array
+    exited: Array
+    metres: Array
+    seconds: Array  # without the time spent parked
+    partial: Array  # the vehicle was seen on only a part of the road
+    weight: Array  # how sure the road and its speed are, from 0 to 1
+
+
+NONE = Traversals(*(np.zeros(0, kind) for kind in (int, int, float, float, float, float, bool, float)))
+
+
+def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]:
+    """The traversals in driving order, and the piece behind each."""
+    length = graph.length.take(found.pieces.road)
+    timed, trip, (partial, is_driven) = Timer(tracks, found).time(found, length)
+    piece = is_driven.nonzero()[0]
+    entered, exited, metres, seconds, weight = timed.take(piece, axis=1)
+    road = found.pieces.road.take(piece)
+    weight[graph.kind.take(road) == FERRY] = 0
+    metres *= graph.metres.take(road) / np.maximum(length.take(piece), 1e-9)
+    road_id = graph.road_id.take(road)
+    return Traversals(trip[piece], road_id, entered, exited, metres, seconds, partial[piece], weight), piece
+
+
+def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, found: Match) -> Array:
+    """For each piece: whether no fix is on it, and another route would have done nearly as well.
+
+    The roads between two fixes share a small toll. Those that a second match then leaves out had a rival.
+    """
+    pieces = found.pieces
+    unseen = np.ones(len(pieces.road), bool)
+    unseen[found.course.piece[found.node[found.part >= 0]]] = False
+    if not unseen.any():
+        return unseen
+    gap, metres = np.cumsum(~unseen)[unseen], graph.length[pieces.road[unseen]] + 1
+    toll = np.zeros(len(graph.length), np.float32)
+    toll[pieces.road[unseen]] = RIVAL_COST * metres / np.bincount(gap, metres)[gap]
+    matcher = Matcher(graph, traffic.turn_cost + toll[graph.turn_to], traffic.link)
+    again = match(graph, matcher, tracks, on_map)
+    return unseen & ~np.isin(pieces.road, again.pieces.road)
+
+
+def breaks(tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Array:
+    """For each traversal: 0 if it joins the one before, or else 1 + the index of the cause in BREAKS."""
+    part = found.pieces.part[piece]
+    off_road_so_far = np.cumsum((found.part < 0) & ~np.isnan(tracks.x))
+    placed = (found.part >= 0).nonzero()[0]
+    off_road_before = off_road_so_far[placed[np.searchsorted(found.part[placed], part)]]
+    is_new = [np.diff(column, prepend=column[:1]) != 0 for column in (passed.trip, off_road_before, part)]
+    return np.select(is_new, [1, 2, 3], 0)

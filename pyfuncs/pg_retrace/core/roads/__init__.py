@@ -1,0 +1,1 @@
+"""The road graph, and the roads near a point."""

@@ -1,0 +1,1 @@
+"""What history says of the roads: the cube, pace profiles and turn odds."""

@@ -1,0 +1,172 @@
+# cython: infer_types=True
+"""The pace profile: how each cell of a road is driven. Sums it up from trips, and reads it along a course."""
+
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import expf, isnan, sqrtf
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Floats, Index, Ints
+
+from pg_retrace.core.schema import Array, Tracks
+
+# The sums kept for a cell. Paces are in s/m, and each sum is over the metres driven or over the fixes.
+SUMS = 9
+METRES = cython.declare(Index, 0)
+PACE = cython.declare(Index, 1)
+PACE_SQUARED = cython.declare(Index, 2)
+SPEED = cython.declare(Index, 3)
+FIXES = cython.declare(Index, 4)
+EAST = cython.declare(Index, 5)  # from the centre line to the fix
+NORTH = cython.declare(Index, 6)
+REPORTS = cython.declare(Index, 7)
+REPORTED = cython.declare(Index, 8)
+
+EVEN_S = cython.declare(cython.double, 8)  # of a step, this much is taken as driven at an even pace
+LINGER_M = cython.declare(cython.double, 12)  # the rest as spent this near to its two fixes
+BLUR_M = cython.declare(cython.double, 5)
+PRIOR_M = cython.declare(cython.double, 60)  # the road's speed in the cube counts as six passes of a cell
+PRIOR_FIXES = cython.declare(cython.double, 3)
+
+
+class Pace(NamedTuple):
+    """For each node of a course. The first four are running totals from its start."""
+
+    mean: Array  # seconds that the way takes on average,
+    free: Array  # and without waiting
+    spread: Array  # the variance of that time
+    passes: Array  # how often each metre was driven before
+    east: Array  # where vehicles drive, from the centre line
+    north: Array
+    speed: Array  # what devices report there
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def spread_over(
+    along: cython.p_double,
+    nodes: Index,
+    v: Index,
+    low: float,
+    high: float,
+    amount: float,
+    into: cython.p_double,
+) -> cython.void:
+    """Shares an amount among the stretches between two places. Node v is near the first."""
+    while v > 0 and along[v] > low:
+        v -= 1
+    density = amount / (high - low)
+    while v + 1 < nodes and along[v] < high:
+        into[v] += density * max(min(along[v + 1], high) - max(along[v], low), 0.0)
+        v += 1
+
+
+def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
+    """Adds matched trips to the sums. `node_cell` is the row of the sums for each node of their course."""
+    t: Doubles = tracks.t
+    x: Doubles = tracks.x
+    y: Doubles = tracks.y
+    reported: Doubles = tracks.speed
+    along: Doubles = found.along
+    node: Ints = found.node
+    part: Ints = found.part
+    parked: Bytes = found.parked.view(np.uint8)
+    node_along: Doubles = found.course.along
+    node_x: Doubles = found.course.x
+    node_y: Doubles = found.course.y
+    nodes: Index = node_along.shape[0]
+    if nodes == 0:
+        return
+    totals: cython.double[:, ::1] = np.zeros((3, nodes))
+    line = cython.address(node_along[0])
+    seconds, metres, speeds = (
+        cython.address(totals[0, 0]),
+        cython.address(totals[1, 0]),
+        cython.address(totals[2, 0]),
+    )
+    a: Index = -1
+    step_before: float = 1e9
+    for b in range(t.shape[0]):
+        if part[b] < 0:
+            continue
+        v = node[b]
+        if not parked[b]:
+            cell = node_cell[v]
+            share = (along[b] - node_along[v]) / (node_along[v + 1] - node_along[v] + 1e-9)
+            moved = 1.0 if a < 0 else min(0.1 + (along[b] - along[a]) / 10, 1.0)  # a wait is one opinion
+            sums[cell, FIXES] += moved
+            sums[cell, EAST] += moved * (x[b] - node_x[v] - share * (node_x[v + 1] - node_x[v]))
+            sums[cell, NORTH] += moved * (y[b] - node_y[v] - share * (node_y[v + 1] - node_y[v]))
+            if not isnan(reported[b]):
+                sums[cell, REPORTS] += 1
+                sums[cell, REPORTED] += reported[b]
+        if a >= 0 and part[a] == part[b] and t[b] - t[a] <= 150 and not (parked[a] and parked[b]):
+            dt, driven = t[b] - t[a], along[b] - along[a]
+            # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
+            # A lone long step in a dense log is a loss of signal, and says nothing of the kind.
+            even = dt if dt > 4 * step_before and driven > 3 * dt else min(dt, EVEN_S)
+            step_before = dt
+            pad = max(BLUR_M - driven / 2, 0.0)
+            spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
+            if dt > even:
+                spread_over(
+                    line, nodes, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds
+                )
+                spread_over(
+                    line, nodes, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds
+                )
+            if driven > 1e-3:
+                spread_over(line, nodes, node[a], along[a], along[b], driven, metres)
+                spread_over(line, nodes, node[a], along[a], along[b], driven * driven / dt, speeds)
+        a = b
+    for v in range(nodes):
+        if metres[v] > 0.5:
+            cell = node_cell[v]
+            sums[cell, METRES] += metres[v]
+            sums[cell, PACE] += seconds[v]
+            sums[cell, PACE_SQUARED] += min(seconds[v], 40.0) ** 2 / max(metres[v], 5.0)
+            sums[cell, SPEED] += speeds[v]
+
+
+def merge(sums: FloatRows, into: Ints, more: FloatRows) -> None:
+    """Adds each row of `more` to that row of the sums."""
+    for row in range(into.shape[0]):
+        for k in range(sums.shape[1]):
+            sums[into[row], k] += more[row, k]
+
+
+def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
+    """From the cube: `typical`, each road's log speed, and `now`, each piece's speed at its time."""
+    road: Ints = found.pieces.road
+    along: Doubles = found.course.along
+    piece: Ints = found.course.piece
+    cell: Ints = found.course.cell
+    nodes: Index = along.shape[0]
+    result = np.empty((7, nodes))
+    result[:4, :1] = 0
+    out: cython.double[:, ::1] = result
+    nothing: Floats = np.zeros(SUMS, np.float32)
+    usual = per_usual = slowed = sped_up = 1.0
+    for v in range(nodes):
+        p = piece[v]
+        if v == 0 or p != piece[v - 1]:
+            usual = expf(typical[road[p]])
+            per_usual, slowed, sped_up = 1 / usual, usual / now[p], now[p] / usual
+        seen: cython.p_float = cython.address(nothing[0])
+        if first_cell[road[p]] >= 0:
+            seen = cython.address(sums[first_cell[road[p]] + cell[v], 0])
+        metres_seen, seconds_seen = seen[METRES] + PRIOR_M, seen[PACE] + PRIOR_M * per_usual
+        per_metre = 1 / metres_seen
+        mean = seconds_seen * per_metre
+        free = min(metres_seen / (seen[SPEED] + PRIOR_M * 1.15 * usual), 0.98 * mean)
+        squares = (seen[PACE_SQUARED] + PRIOR_M * 1.5 * per_usual * per_usual) * per_metre
+        if v + 1 < nodes:
+            metres = along[v + 1] - along[v]
+            out[0, v + 1] = out[0, v] + metres * mean * slowed
+            out[1, v + 1] = out[1, v] + metres * free * slowed
+            out[2, v + 1] = out[2, v] + metres * max(squares - mean * mean, 0.05 * mean * mean)
+            out[3, v + 1] = out[3, v] + metres * sqrtf(seen[METRES] * 0.1)
+        per_fix = 1 / (seen[FIXES] + PRIOR_FIXES)
+        out[4, v], out[5, v] = seen[EAST] * per_fix, seen[NORTH] * per_fix
+        out[6, v] = (seen[REPORTED] * mean + 3) * sped_up / ((seen[REPORTS] + 3) * mean)
+    return Pace(*result)

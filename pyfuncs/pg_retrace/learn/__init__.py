@@ -1,0 +1,1 @@
+"""From history to trips, and from trips to a fitted model."""

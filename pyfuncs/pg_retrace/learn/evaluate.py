@@ -1,0 +1,113 @@
+"""Hides known fixes, restores them in three ways, and compares each with what was recorded."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.clean.prepare import prepare
+from pg_retrace.core.estimate import htb
+from pg_retrace.core.estimate import smoother as kalman
+from pg_retrace.core.restore import Knowledge
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import Array, Fixes, Tracks, expand, run_starts, take
+from pg_retrace.core.traffic.clock import Clock
+from pg_retrace.core.traffic.streets import Streets
+from pg_retrace.learn import fit
+from pg_retrace.store import track
+
+MAX_FIXES = 200_000  # that are tested on
+STRETCH_S = 1200.0
+MIN_EXTENT_M = 500.0  # a standing vehicle would flatter every method
+
+
+class Score(NamedTuple):
+    task: str
+    method: str
+    fixes: int
+    mean_m: float
+    median_m: float
+    p90_m: float
+    within_radius: float | None
+    speed_mae_kmh: float | None
+
+
+def on_stored(trips: list[track.Stored], graph: Graph | None, clock: Clock) -> list[Score]:
+    """Learns anew from the earlier trips, and tests on the latest fifth."""
+    trips = sorted(trips, key=track.order)
+    from_end = np.cumsum([track.size(trip.track) for trip in reversed(trips)])
+    cut = len(trips) - max(int(np.searchsorted(from_end, min(from_end[-1] / 5, MAX_FIXES))), 1)
+    fitted, cells = fit.learn(trips[:cut], graph, clock)
+    streets = Streets.learn(graph, fitted.habits, cells, clock.bins) if graph else None
+    latest = track.unpack([trip.track for trip in trips[cut:]])
+    return on_fixes(latest, Knowledge(streets, fitted.corrections, clock))
+
+
+def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
+    prepared = prepare(fixes, knowledge.graph.origin if knowledge.graph else None)
+    truth, trip = _stretches(prepared.tracks)
+    scores = []
+    for task, hidden in _tasks(truth):
+        if not hidden.any():
+            continue
+        lost = {
+            name: np.where(hidden, np.nan, getattr(truth, name)) for name in ("x", "y", "speed", "heading")
+        }
+        scene = htb.Scene(truth._replace(**lost), prepared.on_map[trip], knowledge.streets, knowledge.clock)
+        best, _ = htb.estimate(scene, knowledge.corrections)
+        smoothed = kalman.smooth(scene.tracks)
+        answers = {
+            "linear": (*_straight(truth, scene, hidden), scene.gaps.speed, None),
+            "kalman": (smoothed.x, smoothed.y, np.hypot(smoothed.vx, smoothed.vy), None),
+            "htb_kf": (best.x, best.y, best.speed, best.radius),
+        }
+        for method, (x, y, speed, radius) in answers.items():
+            error = np.hypot(x - truth.x, y - truth.y)[hidden]
+            speed_error = np.abs(speed - truth.speed)[hidden & ~np.isnan(speed + truth.speed)]
+            median, p90 = np.quantile(error, [0.5, 0.9]).tolist()
+            scores.append(
+                Score(
+                    task, method, len(error), float(error.mean()), median, p90,
+                    None if radius is None else float((error <= radius[hidden]).mean()),
+                    3.6 * float(speed_error.mean()) if len(speed_error) else None,
+                )
+            )  # fmt: skip
+    return scores
+
+
+def _stretches(tracks: Tracks) -> tuple[Tracks, Array]:
+    """The known fixes in stretches of driving, each a trip of its own, and the trip that each is from."""
+    known = take(tracks, ~np.isnan(tracks.x))
+    if not len(known.t):
+        return known, known.trip
+    starts = run_starts(known.trip * 1e6 + _elapsed(known) // STRETCH_S)
+    first, (stretch, _) = starts[:-1], expand(np.diff(starts))
+    drove = np.maximum.reduceat(
+        np.hypot(known.x - known.x[first][stretch], known.y - known.y[first][stretch]), first
+    )
+    drove = drove > MIN_EXTENT_M
+    return take(known, drove[stretch])._replace(trip=expand(np.diff(starts)[drove])[0]), known.trip[first][
+        drove
+    ]
+
+
+def _elapsed(tracks: Tracks) -> Array:
+    return np.asarray(tracks.t - tracks.t[np.searchsorted(tracks.trip, tracks.trip)])
+
+
+def _tasks(truth: Tracks) -> Iterator[tuple[str, Array]]:
+    rng, elapsed, starts = np.random.default_rng(0), _elapsed(truth), run_starts(truth.trip)
+    inner = (elapsed > 0) & (np.diff(truth.trip, append=-1) == 0)
+    yield "both30", inner & (rng.random(len(inner)) < 0.3)
+    for period in (60, 120):
+        yield f"every{period}", inner & (np.diff(elapsed // period, prepend=-1) == 0)
+    begin = rng.uniform(0, np.maximum(elapsed[starts[1:] - 1] - 240, 0))[truth.trip]
+    yield "outage240", inner & (begin < elapsed) & (elapsed < begin + 240)
+
+
+def _straight(truth: Tracks, scene: htb.Scene, hidden: Array) -> tuple[Array, Array]:
+    a, b = scene.gaps.before[hidden], scene.gaps.after[hidden]
+    share = (truth.t[hidden] - truth.t[a]) / (truth.t[b] - truth.t[a])
+    x, y = truth.x.copy(), truth.y.copy()
+    x[hidden], y[hidden] = x[a] + share * (x[b] - x[a]), y[a] + share * (y[b] - y[a])
+    return x, y

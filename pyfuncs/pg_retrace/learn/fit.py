@@ -1,0 +1,108 @@
+"""Fits the habits and the networks to a sample of stored trips."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.clean.prepare import prepare_sound
+from pg_retrace.core.estimate.htb import Scene
+from pg_retrace.core.match.routes import Match, match_plainly
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import Array, Tracks, run_starts
+from pg_retrace.core.traffic import habits
+from pg_retrace.core.traffic.clock import Clock
+from pg_retrace.core.traffic.cube import Cells
+from pg_retrace.core.traffic.streets import Habits, Streets
+from pg_retrace.learn import corrections as lessons
+from pg_retrace.learn import masking as exercises
+from pg_retrace.learn.corrections import Lesson
+from pg_retrace.store import model, route, track
+from pg_retrace.store.track import Stored
+
+MAX_FIXES = 2_000_000
+BATCH_S = 400_000  # of trips; routes take memory by their length, however few their fixes
+FOLDS = 4
+MAX_EXERCISE_ROWS = 560_000
+MAX_WITH_SPEEDS = 900_000  # reported speeds are a second thing to learn, and repay more exercises
+ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
+TEST_SHARE = 0.15
+
+
+class Batch(NamedTuple):
+    """Stored trips, ready to learn from."""
+
+    tracks: Tracks
+    on_map: Array  # for each trip, as are the routes
+    routes: list[bytes | None]
+    moving: Array  # see `exercises.moving_steps`
+
+
+def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
+    """The stored form of what `learn` finds."""
+    return model.dumps(learn(trips, graph, clock)[0])
+
+
+def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model.Model, Cells]:
+    """The model, and the cube's cells as far as these trips fill them.
+
+    The networks must meet the habits as they will in use: learned from other trips, at other times. So the
+    trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
+    """
+    fixes = sum(track.size(trip.track) for trip in trips)
+    folds = [
+        [_batch(some, graph) for some in _split(fold, BATCH_S, track.seconds)]
+        for fold in _split(sorted(trips, key=track.order), fixes / FOLDS, track.size)
+    ]
+    seen = [habits.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
+    rng = np.random.default_rng(0)
+    is_test = [[rng.random(len(batch.on_map)) < TEST_SHARE for batch in fold] for fold in folds]
+    per_step = _rows_per_step([batch for fold in folds for batch in fold], graph)
+    streets = [
+        Streets.learn(graph, *_merge(seen[:nth] + seen[nth + 1 :]), clock.bins) if graph else None
+        for nth in range(len(folds))
+    ]
+    learned, cells = _merge(seen)
+    del seen
+
+    def course(mix: exercises.Mix) -> Iterator[Lesson]:
+        for fold, known, tested in zip(folds, streets, is_test, strict=True):
+            for (tracks, on_map, _, moving), kept_back in zip(fold, tested, strict=True):
+                question, answer, trip = exercises.pose(tracks, moving, per_step * len(moving), mix, rng)
+                yield Lesson(
+                    Scene(question, on_map[trip], known, clock), answer, kept_back[trip][question.trip]
+                )
+
+    corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
+    return model.Model(learned, corrections), cells
+
+
+def _rows_per_step(batches: list[Batch], graph: Graph | None) -> float:
+    """How many rows of exercises are posed for each step in which a vehicle moved."""
+    steps = max(sum(len(batch.moving) for batch in batches), 1)
+    with_speed = sum(np.count_nonzero(~np.isnan(batch.tracks.speed)) for batch in batches)
+    most = MAX_WITH_SPEEDS if with_speed > steps / 10 else MAX_EXERCISE_ROWS
+    return min(ROWS_PER_STEP * (1 if graph else 4), most / steps)
+
+
+def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) -> list[list[Stored]]:
+    sizes = np.array([measure(trip.track) for trip in trips])
+    starts = run_starts((sizes.cumsum() - sizes / 2) // max(each, 1))
+    return [trips[a:b] for a, b in pairwise(starts)]
+
+
+def _batch(trips: list[Stored], graph: Graph | None) -> Batch:
+    prepared = prepare_sound(track.unpack([trip.track for trip in trips]), graph.origin if graph else None)
+    routes = [trip.route for trip in trips]
+    return Batch(prepared.tracks, prepared.on_map, routes, exercises.moving_steps(prepared.tracks))
+
+
+def _matches(batches: list[Batch], graph: Graph) -> Iterator[tuple[Tracks, Match]]:
+    """A batch is matched again only if a trip was stored without a route, or on other roads."""
+    for tracks, on_map, routes, _ in batches:
+        yield tracks, route.unpack(routes, graph, tracks, on_map) or match_plainly(graph, tracks, on_map)
+
+
+def _merge(seen: list[tuple[Habits, Cells]]) -> tuple[Habits, Cells]:
+    return habits.merge([part for part, _ in seen]), habits.merge_cells([part for _, part in seen])

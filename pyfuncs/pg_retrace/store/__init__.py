@@ -1,0 +1,1 @@
+"""The versioned formats of what the database keeps as bytes."""

@@ -1,0 +1,66 @@
+"""The stored form of a trip's match, which saves the fit from matching the trip again."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from pg_retrace.core.clean import stays
+from pg_retrace.core.match.matcher import Pieces
+from pg_retrace.core.match.routes import Anchors, Match, follow
+from pg_retrace.core.roads.graph import Graph, find_roads
+from pg_retrace.core.schema import Array, Tracks, expand, offsets, run_starts
+
+# The format's name and the number of pieces as four bytes, then the pieces, then the anchors. Within a
+# trip, rows count its sound fixes and pieces count from 0.
+FORMAT, HEADER = b"R1", 6
+PIECE = np.dtype([("road_id", "<i8"), ("enter", "<f4"), ("leave", "<f4"), ("starts_part", "?")])
+ANCHOR = np.dtype([("row", "<i4"), ("piece", "<i4"), ("offset", "<f4")])
+
+
+def pack(graph: Graph, tracks: Tracks, found: Match, known: Array, starts: Array) -> list[bytes]:
+    """A route for each trip. `known` are the rows with a position; each trip's begin at `starts`."""
+    (row, piece, offset), part = found.anchors, found.pieces.part
+    trip, on_road = tracks.trip[row], piece >= 0
+    trips = np.arange(len(starts))
+    # A trip's first piece is that of its first anchor on a road. A trip without one has no pieces.
+    first_piece = np.append(piece[on_road], len(part))[trip[on_road].searchsorted(trips)]
+    pieces, anchors = np.empty(len(part), PIECE), np.empty(len(row), ANCHOR)
+    pieces["road_id"] = graph.road_id[found.pieces.road]
+    pieces["enter"], pieces["leave"], pieces["starts_part"] = found.pieces.enter, found.pieces.leave, False
+    pieces["starts_part"][run_starts(part)[:-1]] = True
+    anchors["row"], anchors["offset"] = known.searchsorted(row) - starts[trip], offset
+    anchors["piece"] = np.where(on_road, piece - first_piece[trip], -1)
+    bounds = zip(pairwise(first_piece.tolist()), pairwise(trip.searchsorted(trips).tolist()), strict=True)
+    return [
+        FORMAT + (b - a).to_bytes(4, "little") + pieces[a:b].tobytes() + anchors[c:d].tobytes()
+        for (a, b), (c, d) in bounds
+    ]
+
+
+def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Array) -> Match | None:
+    """The match of the trips that have these routes. None if a route is missing, or the roads lack it."""
+    present = [route for route in routes if route is not None and route.startswith(FORMAT)]
+    if len(present) < len(routes):
+        return None
+    counts = np.array([int.from_bytes(route[len(FORMAT) : HEADER], "little") for route in present])
+    ends = (HEADER + counts * PIECE.itemsize).tolist()
+    pieces = np.frombuffer(b"".join(one[HEADER:end] for one, end in zip(present, ends, strict=True)), PIECE)
+    anchors = np.frombuffer(b"".join(one[end:] for one, end in zip(present, ends, strict=True)), ANCHOR)
+    road, exists = find_roads(graph, pieces["road_id"])
+    length = graph.length[road]
+    if not (exists & (pieces["leave"] < 1.01 * length + 1)).all():
+        return None
+    trip, _ = expand((np.array(list(map(len, present))) - ends) // ANCHOR.itemsize)
+    enter, leave = np.minimum(pieces["enter"], length), np.minimum(pieces["leave"], length)
+    return follow(
+        graph,
+        tracks,
+        Pieces(road.astype(np.int32), enter, leave, np.cumsum(pieces["starts_part"], dtype=np.int32) - 1),
+        Anchors(
+            anchors["row"] + run_starts(tracks.trip).astype(np.int32)[trip],
+            np.where(anchors["piece"] < 0, np.int32(-1), anchors["piece"] + offsets(counts)[trip]),
+            anchors["offset"].astype(float),
+        ),
+        stays.find(tracks, on_map)[1],
+        np.zeros(len(routes), bool),
+    )
