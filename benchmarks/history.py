@@ -19,23 +19,23 @@ from benchmarks.common import (
     table,
 )
 
-from pg_retrace.core.traffic.streets import NO_HABITS
+from pg_retrace.core.traffic.streets import NO_STATS
 from pg_retrace.store import model
 from pg_retrace.store.model import Model
 
 INGREDIENTS = ["turn odds", "pace profile", "cube", "timing network", "fusion network"]
 BLANKS: dict[str, Callable[[Model], Model]] = {
     "turn odds": lambda m: m._replace(
-        habits=m.habits._replace(**no_habits("turn_from", "turn_to", "turn_count"))
+        stats=m.stats._replace(**no_stats("turn_from", "turn_to", "turn_count"))
     ),
-    "pace profile": lambda m: m._replace(habits=m.habits._replace(**no_habits("road_id", "cells", "sums"))),
+    "pace profile": lambda m: m._replace(stats=m.stats._replace(**no_stats("road_id", "cells", "sums"))),
     "timing network": lambda m: m._replace(corrections=m.corrections._replace(timing=[])),
     "fusion network": lambda m: m._replace(corrections=m.corrections._replace(fusion=[])),
 }
 
 
-def no_habits(*fields: str) -> dict[str, np.ndarray]:
-    return {field: getattr(NO_HABITS, field) for field in fields}
+def no_stats(*fields: str) -> dict[str, np.ndarray]:
+    return {field: getattr(NO_STATS, field) for field in fields}
 
 
 @contextmanager

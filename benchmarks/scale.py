@@ -21,7 +21,7 @@ import typer
 from pg_retrace.admin.cluster import THROWAWAY, temporary_database
 from pg_retrace.cli.refresh import refresh
 from pg_retrace.connection import Connection
-from pg_retrace.core.schema import take
+from pg_retrace.core.arrays import take
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import Town

@@ -11,8 +11,8 @@ CREATE TABLE retrace._trips (
     fixes integer NOT NULL,
     stops integer NOT NULL,
     vehicle_id text NOT NULL,
-    track bytea NOT NULL,  -- the sound fixes, for pg_retrace.core.track
-    route bytea  -- their match, for pg_retrace.core.route. Without it the trip is matched again when it is needed
+    track bytea NOT NULL,  -- the sound fixes, for pg_retrace.store.track
+    route bytea  -- their match, for pg_retrace.store.route. Without it the trip is matched again when it is needed
 );
 ALTER TABLE retrace._trips ALTER track SET STORAGE EXTERNAL, ALTER route SET STORAGE EXTERNAL;  -- coordinates hardly compress
 CREATE INDEX _trips_unit ON retrace._trips (unit_id);

@@ -29,7 +29,7 @@ RETURN CASE WHEN z = 'NaN' THEN CASE WHEN m = 'NaN' THEN ST_Point(x, y, srid) EL
             WHEN m = 'NaN' THEN ST_PointZ(x, y, z, srid)
             ELSE ST_PointZM(x, y, z, m, srid) END;
 
--- `code` is put together in pg_retrace.core.kernels.rows. A subscript costs far less than an unnest, and nothing if unused.
+-- `code` is put together in pg_retrace.server.row_codes. A subscript costs far less than an unnest, and nothing if unused.
 CREATE FUNCTION retrace._rows(b retrace._batch)
 RETURNS TABLE (
     vehicle_id text, trip_id int, fix_id bigint, ordinal bigint, ts timestamptz, geom geometry,

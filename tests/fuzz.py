@@ -17,20 +17,20 @@ from collections import Counter
 
 import numpy as np
 
+from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.clean.prepare import prepare, prepare_sound
-from pg_retrace.core.match import geometry as path
-from pg_retrace.core.match import traversals
+from pg_retrace.core.match import path, traversals
 from pg_retrace.core.match.routes import match_plainly
 from pg_retrace.core.restore import Knowledge, restore
-from pg_retrace.core.roads import graph as graphs
-from pg_retrace.core.schema import Fixes, concatenate, take
-from pg_retrace.core.traffic import habits
+from pg_retrace.core.roads.graph import CLASSES, Roads, build
+from pg_retrace.core.schema import Fixes
+from pg_retrace.core.traffic import road_stats
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import fit
-from pg_retrace.learn.trips import digest
+from pg_retrace.learn.trips import extract_trips
 from pg_retrace.server import wire
 from pg_retrace.simulate.town import to_degrees
 from pg_retrace.store import model, route, track
@@ -85,10 +85,8 @@ def make_roads(rng, origin):
     metres = np.array([np.hypot(*np.diff(line, axis=0).T).sum() for line in lines])
     spoil(rng, metres, [0, 1e-9, 1e9])
     road_id = np.cumsum(rng.integers(1, pick(rng, 2, 2**50), count))
-    kind = rng.integers(len(graphs.CLASSES), size=count)
-    roads = graphs.Roads(
-        road_id, source, target, kind, limit, metres, np.array(list(map(len, lines))), lon, lat
-    )
+    kind = rng.integers(len(CLASSES), size=count)
+    roads = Roads(road_id, source, target, kind, limit, metres, np.array(list(map(len, lines))), lon, lat)
     return roads, lines
 
 
@@ -136,10 +134,10 @@ def check_restored(fixes, restored):
     assert ((speed >= 0) & (speed <= 360.001)).all(), "an impossible speed"
 
 
-def check_digest(fixes, digested):
-    assert digested.verdicts.sum() == len(fixes.t), "a fix is not accounted for"
-    passed = digested.traversals
-    assert all(np.isfinite(column).all() for column in (*passed, *digested.trips)), "not a number"
+def check_extracted(fixes, extracted):
+    assert extracted.verdicts.sum() == len(fixes.t), "a fix is not accounted for"
+    passed = extracted.traversals
+    assert all(np.isfinite(column).all() for column in (*passed, *extracted.trips)), "not a number"
     assert (passed.exited >= passed.entered).all() and (passed.metres >= 0).all(), "driven backwards"
     assert ((passed.weight >= 0) & (passed.weight <= 1)).all(), "a weight is no share"
 
@@ -147,34 +145,36 @@ def check_digest(fixes, digested):
 def fuzz_core(rng, tally):
     origin = pick(rng, *ORIGINS)
     roads, lines = make_roads(rng, origin)
-    graph = None if rng.random() < 0.1 else graphs.build(roads)
+    graph = None if rng.random() < 0.1 else build(roads)
     fixes = concatenate(
         [make_vehicle(rng, number, roads, lines, origin) for number in range(rng.integers(1, 5))]
     )
     clock = pick(rng, Clock(), Clock("Asia/Kathmandu", 300), Clock("Europe/Berlin", 1800))
 
-    digested = digest(fixes, graph)
-    check_digest(fixes, digested)
-    for stored in digested.tracks[:3]:
-        lon, lat, t = path.path(stored, graph)
+    extracted = extract_trips(fixes, graph)
+    check_extracted(fixes, extracted)
+    for stored in extracted.tracks[:3]:
+        lon, lat, t = path.trip_path(stored, graph)
         assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
     fitted = model.Model()
-    if digested.tracks and rng.random() < 0.05:
-        fitted = model.loads(fit.fit(list(map(track.Stored, digested.tracks, digested.routes)), graph, clock))
+    if extracted.tracks and rng.random() < 0.05:
+        fitted = model.loads(
+            fit.fit(list(map(track.Stored, extracted.tracks, extracted.routes)), graph, clock)
+        )
         tally["fits"] += 1
     streets = None
     if graph:
         prepared = prepare(fixes, graph.origin)
         found = match_plainly(graph, prepared.tracks, prepared.on_map)
         traversals.breaks(prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
-        seen, cells = habits.observe(graph, [(prepared.tracks, found)], clock)
+        seen, cells = road_stats.observe(graph, [(prepared.tracks, found)], clock)
         if rng.random() < 0.1:  # what was learned meets another map
-            graph, cells = graphs.build(make_roads(rng, origin)[0]), take(cells, slice(0))
-        if digested.tracks:
-            stored = prepare_sound(track.unpack(digested.tracks), graph.origin)
-            if again := route.unpack(digested.routes, graph, stored.tracks, stored.on_map):
-                habits.observe(graph, [(stored.tracks, again)], clock)
-        streets = Streets.learn(graph, habits.merge([seen]), habits.merge_cells([cells]), clock.bins)
+            graph, cells = build(make_roads(rng, origin)[0]), take(cells, slice(0))
+        if extracted.tracks:
+            stored = prepare_sound(track.unpack(extracted.tracks), graph.origin)
+            if again := route.unpack(extracted.routes, graph, stored.tracks, stored.on_map):
+                road_stats.observe(graph, [(stored.tracks, again)], clock)
+        streets = Streets.learn(graph, road_stats.merge([seen]), road_stats.merge_cells([cells]), clock.bins)
         for row in rng.integers(len(fixes.t), size=5):
             speed = streets.reader.speed_at(
                 fixes.lon[row], fixes.lat[row], pick(rng, np.nan, 45), clock.slot(1e9)
@@ -184,7 +184,7 @@ def fuzz_core(rng, tally):
     check_restored(fixes, restored)
     tally.update(
         fixes=len(fixes.t),
-        traversals=len(digested.traversals.trip),
+        traversals=len(extracted.traversals.trip),
         restored_on_roads=int((restored.position_source == Verdict.ROAD).sum()),
     )
 

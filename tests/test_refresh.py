@@ -177,8 +177,8 @@ def test_a_fault_in_one_day_is_counted_and_stops_nothing(db):
     learn_town(db, days=1)
     db.execute("""DO $$
 from pg_retrace.server import refresh
-sound = refresh.digest
-refresh.digest = lambda fixes, graph: sound(fixes, graph) if len(fixes.t) != 9 else [][0]
+sound = refresh.extract_trips
+refresh.extract_trips = lambda fixes, graph: sound(fixes, graph) if len(fixes.t) != 9 else [][0]
 $$ LANGUAGE plpython3u""")
     db.execute("INSERT INTO fixes SELECT 99, ts, geom FROM fixes LIMIT 9")
     db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh < 5")

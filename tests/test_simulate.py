@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from builders import Streets, drive, select, to_metres
-from pg_retrace.core.schema import take
+from pg_retrace.core.arrays import take
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive, load_town
 from pg_retrace.simulate.town import TIMEZONE, Town

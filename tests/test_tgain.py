@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from builders import drive, select
-from pg_retrace.core.schema import Tracks, concatenate, take
+from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.schema import Tracks
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town

@@ -10,7 +10,7 @@ from builders import drive
 from pg_retrace import tgain
 from pg_retrace.cli import main
 from pg_retrace.cli.train import train
-from pg_retrace.core.schema import take
+from pg_retrace.core.arrays import take
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core import sphere
+from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.clean.prepare import Prepared, prepare
 from pg_retrace.core.estimate import gaps, htb, outcome, ticks
 from pg_retrace.core.estimate.htb import Corrections
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Array, Estimate, Fixes, Tracks, concatenate, take
+from pg_retrace.core.schema import Array, Estimate, Fixes, Tracks
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
@@ -46,7 +47,7 @@ class Restored(NamedTuple):
     position_source: Array  # Verdicts
     speed_source: Array
     radius_m: Array
-    shifted: Array  # the row's trip is offset from the map
+    shifted: Array  # the row's trip is shifted against the map
 
 
 def restore(
@@ -74,7 +75,7 @@ def restore(
 
 
 def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
-    """The estimate, and each row's road and whether its trip is offset."""
+    """The estimate, and each row's road and whether its trip is shifted."""
 
     def trace(some: Tracks) -> tuple[Array, ...]:
         scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)

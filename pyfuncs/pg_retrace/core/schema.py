@@ -1,13 +1,11 @@
 """The column sets that flow through the core. NaN marks a missing number."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Table = TypeVar("Table", bound=tuple[Array, ...])
 
 
 class Fixes(NamedTuple):
@@ -43,15 +41,6 @@ class Estimate(NamedTuple):
     radius: Array  # metres; holds the true position nine times in ten
 
 
-def take(table: Table, rows: Array | slice) -> Table:
-    """The same rows of every column."""
-    return type(table)(*(column[rows] for column in table))
-
-
-def concatenate(tables: list[Table]) -> Table:
-    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
-
-
 def in_order(fixes: Fixes, *last_resort: Array) -> Array | None:
     """The order by vehicle and time of rows that are grouped by vehicle, or None if they have it.
 
@@ -69,36 +58,3 @@ def in_order(fixes: Fixes, *last_resort: Array) -> Array | None:
         rows = order[places]
         order[places] = rows[np.lexsort([column[rows] for column in (*last_resort, *fixes[::-1])])]
     return order
-
-
-def run_starts(labels: Array) -> Array:
-    """Where each run of equal labels starts, and then the total length."""
-    changes = np.empty(len(labels) + 1, bool)
-    changes[0] = changes[-1] = True
-    np.not_equal(labels[1:], labels[:-1], out=changes[1:-1])
-    return changes.nonzero()[0]
-
-
-def sum_by(keys: Sequence[Array], values: Iterable[Array]) -> list[Array]:
-    """The distinct rows of columns of small whole numbers, in rising order, and their sums of each value."""
-    if not len(keys[0]):
-        return [*keys, *values]
-    sizes = [int(key.max()) - int(key.min()) + 1 for key in keys]
-    joint = np.ravel_multi_index([key - key.min() for key in keys], sizes)
-    order = joint.argsort(kind="stable")
-    starts = run_starts(joint.take(order))[:-1]
-    first = order.take(starts)
-    return [*(key.take(first) for key in keys), *(np.add.reduceat(one.take(order), starts) for one in values)]
-
-
-def offsets(counts: Array) -> Array:
-    """Where each of these many items starts if they are laid end to end, and then the total."""
-    result = np.zeros(len(counts) + 1, np.int32)
-    np.cumsum(counts, out=result[1:])
-    return result
-
-
-def expand(counts: Array) -> tuple[Array, Array]:
-    """For items laid end to end: the index of each one's count, and its place among those."""
-    owner = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    return owner, np.arange(len(owner), dtype=np.int32) - offsets(counts)[owner]

@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pg_retrace.core.estimate import network
-from pg_retrace.core.estimate import smoother as kalman
+from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.estimate import network, smoother
 from pg_retrace.core.estimate.gaps import CASES
 from pg_retrace.core.estimate.htb import UNTRAINED, Corrections, Scene
 from pg_retrace.core.estimate.outcome import AHEAD, LEFT, PULL, RADIUS, RADIUS_SCALES, SPEED, SPEED_SCALE
-from pg_retrace.core.schema import Array, Tracks, concatenate, take
+from pg_retrace.core.schema import Array, Tracks
 
 HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
 SPEED_WIDTHS = (96, 48)
@@ -112,14 +112,14 @@ def _learn_timing(taught: TimingExamples, test: TimingExamples) -> Corrections:
     trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, 1), EPOCHS)
     out = network.predict(trained, test.features)[:, 0]
     loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
-    return UNTRAINED._replace(timing=trained, heed_timing=_best_heed(loss, test.case, test.weight > 0))
+    return UNTRAINED._replace(timing=trained, timing_gain=_best_heed(loss, test.case, test.weight > 0))
 
 
 def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Generator) -> FusionExamples:
     scene, answer = lesson.scene, lesson.answer
     hidden = np.isnan(scene.tracks.x)
     # Where devices report no speed, that of the complete trip stands in.
-    complete = kalman.smooth(answer)
+    complete = smoother.smooth(answer)
     true_speed = np.where(np.isnan(answer.speed), np.hypot(complete.vx, complete.vy), answer.speed)
     wants_speed = np.isnan(scene.tracks.speed) & (
         hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03)
@@ -167,7 +167,7 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
     misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)
     hidden = test.weight > 0
     heed = _best_heed(misses, test.case, hidden)
-    heed_speed = _best_heed(
+    speed_gain = _best_heed(
         np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0
     )
     miss = misses[np.abs(HEEDS[:, None] - heed[test.case]).argmin(axis=0), np.arange(len(out))]
@@ -183,9 +183,9 @@ def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Cor
             radius[routed, case] = np.quantile(needed, share, weights=weight, method="inverted_cdf")
     return corrections._replace(
         fusion=trained,
-        heed_position=heed,
-        heed_speed=heed_speed,
-        heed_radius=proven.astype(float),
+        position_gain=heed,
+        speed_gain=speed_gain,
+        radius_gain=proven.astype(float),
         radius=radius,
     )
 

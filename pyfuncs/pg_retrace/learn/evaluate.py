@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import expand, run_starts, take
 from pg_retrace.core.clean.prepare import prepare
-from pg_retrace.core.estimate import htb
-from pg_retrace.core.estimate import smoother as kalman
+from pg_retrace.core.estimate import htb, smoother
 from pg_retrace.core.restore import Knowledge
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Array, Fixes, Tracks, expand, run_starts, take
+from pg_retrace.core.schema import Array, Fixes, Tracks
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.learn import fit
@@ -38,7 +38,7 @@ def on_stored(trips: list[track.Stored], graph: Graph | None, clock: Clock) -> l
     from_end = np.cumsum([track.size(trip.track) for trip in reversed(trips)])
     cut = len(trips) - max(int(np.searchsorted(from_end, min(from_end[-1] / 5, MAX_FIXES))), 1)
     fitted, cells = fit.learn(trips[:cut], graph, clock)
-    streets = Streets.learn(graph, fitted.habits, cells, clock.bins) if graph else None
+    streets = Streets.learn(graph, fitted.stats, cells, clock.bins) if graph else None
     latest = track.unpack([trip.track for trip in trips[cut:]])
     return on_fixes(latest, Knowledge(streets, fitted.corrections, clock))
 
@@ -55,7 +55,7 @@ def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
         }
         scene = htb.Scene(truth._replace(**lost), prepared.on_map[trip], knowledge.streets, knowledge.clock)
         best, _ = htb.estimate(scene, knowledge.corrections)
-        smoothed = kalman.smooth(scene.tracks)
+        smoothed = smoother.smooth(scene.tracks)
         answers = {
             "linear": (*_straight(truth, scene, hidden), scene.gaps.speed, None),
             "kalman": (smoothed.x, smoothed.y, np.hypot(smoothed.vx, smoothed.vy), None),

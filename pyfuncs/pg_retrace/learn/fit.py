@@ -1,4 +1,4 @@
-"""Fits the habits and the networks to a sample of stored trips."""
+"""Fits the road statistics and the networks to a sample of stored trips."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.clean.prepare import prepare_sound
 from pg_retrace.core.estimate.htb import Scene
 from pg_retrace.core.match.routes import Match, match_plainly
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Array, Tracks, run_starts
-from pg_retrace.core.traffic import habits
+from pg_retrace.core.schema import Array, Tracks
+from pg_retrace.core.traffic import road_stats
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.cube import Cells
-from pg_retrace.core.traffic.streets import Habits, Streets
-from pg_retrace.learn import corrections as lessons
-from pg_retrace.learn import masking as exercises
+from pg_retrace.core.traffic.streets import RoadStats, Streets
+from pg_retrace.learn import corrections, masking
 from pg_retrace.learn.corrections import Lesson
 from pg_retrace.store import model, route, track
 from pg_retrace.store.track import Stored
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     tracks: Tracks
     on_map: Array  # for each trip, as are the routes
     routes: list[bytes | None]
-    moving: Array  # see `exercises.moving_steps`
+    moving: Array  # see `masking.moving_steps`
 
 
 def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
@@ -47,7 +47,7 @@ def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
 def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model.Model, Cells]:
     """The model, and the cube's cells as far as these trips fill them.
 
-    The networks must meet the habits as they will in use: learned from other trips, at other times. So the
+    The networks must meet the history as they will in use: learned from other trips, at other times. So the
     trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
     """
     fixes = sum(track.size(trip.track) for trip in trips)
@@ -55,7 +55,7 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
         [_batch(some, graph) for some in _split(fold, BATCH_S, track.seconds)]
         for fold in _split(sorted(trips, key=track.order), fixes / FOLDS, track.size)
     ]
-    seen = [habits.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
+    seen = [road_stats.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
     rng = np.random.default_rng(0)
     is_test = [[rng.random(len(batch.on_map)) < TEST_SHARE for batch in fold] for fold in folds]
     per_step = _rows_per_step([batch for fold in folds for batch in fold], graph)
@@ -66,16 +66,16 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     learned, cells = _merge(seen)
     del seen
 
-    def course(mix: exercises.Mix) -> Iterator[Lesson]:
+    def lessons(mix: masking.Mix) -> Iterator[Lesson]:
         for fold, known, tested in zip(folds, streets, is_test, strict=True):
             for (tracks, on_map, _, moving), kept_back in zip(fold, tested, strict=True):
-                question, answer, trip = exercises.pose(tracks, moving, per_step * len(moving), mix, rng)
+                question, answer, trip = masking.pose(tracks, moving, per_step * len(moving), mix, rng)
                 yield Lesson(
                     Scene(question, on_map[trip], known, clock), answer, kept_back[trip][question.trip]
                 )
 
-    corrections = lessons.learn(course(exercises.FOR_TIMING) if graph else [], course(exercises.FOR_FUSION))
-    return model.Model(learned, corrections), cells
+    trained = corrections.learn(lessons(masking.FOR_TIMING) if graph else [], lessons(masking.FOR_FUSION))
+    return model.Model(learned, trained), cells
 
 
 def _rows_per_step(batches: list[Batch], graph: Graph | None) -> float:
@@ -95,7 +95,7 @@ def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) 
 def _batch(trips: list[Stored], graph: Graph | None) -> Batch:
     prepared = prepare_sound(track.unpack([trip.track for trip in trips]), graph.origin if graph else None)
     routes = [trip.route for trip in trips]
-    return Batch(prepared.tracks, prepared.on_map, routes, exercises.moving_steps(prepared.tracks))
+    return Batch(prepared.tracks, prepared.on_map, routes, masking.moving_steps(prepared.tracks))
 
 
 def _matches(batches: list[Batch], graph: Graph) -> Iterator[tuple[Tracks, Match]]:
@@ -104,5 +104,5 @@ def _matches(batches: list[Batch], graph: Graph) -> Iterator[tuple[Tracks, Match
         yield tracks, route.unpack(routes, graph, tracks, on_map) or match_plainly(graph, tracks, on_map)
 
 
-def _merge(seen: list[tuple[Habits, Cells]]) -> tuple[Habits, Cells]:
-    return habits.merge([part for part, _ in seen]), habits.merge_cells([part for _, part in seen])
+def _merge(seen: list[tuple[RoadStats, Cells]]) -> tuple[RoadStats, Cells]:
+    return road_stats.merge([part for part, _ in seen]), road_stats.merge_cells([part for _, part in seen])

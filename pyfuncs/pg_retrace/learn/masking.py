@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Tracks, expand, offsets, run_starts, take
+from pg_retrace.core.arrays import expand, run_starts, starts_of, take
+from pg_retrace.core.schema import Array, Tracks
 
 WINDOW_ROWS = 120
 SPARSER_SHARE = 0.05
@@ -56,7 +57,7 @@ def pose(tracks: Tracks, moving: Array, rows: float, mix: Mix, rng: np.random.Ge
         return np.asarray(values[window])
 
     n = len(size)
-    elapsed = answer.t - each(answer.t[offsets(size)[:-1]]) + each(rng.uniform(0, 400, n))
+    elapsed = answer.t - each(answer.t[starts_of(size)[:-1]]) + each(rng.uniform(0, 400, n))
     pattern = each(rng.random(n))
     scattered = rng.random(len(window)) < each(rng.uniform(0.08, 0.85, n) ** 1.3)
     thinned = np.diff(elapsed // each(np.exp(rng.uniform(np.log(25), np.log(170), n))), prepend=-1) == 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import run_starts, take
 from pg_retrace.core.clean import stays
 from pg_retrace.core.clean.prepare import Prepared, prepare
 from pg_retrace.core.match import traversals
@@ -11,7 +12,7 @@ from pg_retrace.core.match.routes import Match, match_plainly
 from pg_retrace.core.match.traversal_times import STUB_M
 from pg_retrace.core.match.traversals import Traversals
 from pg_retrace.core.roads.graph import FERRY, Graph
-from pg_retrace.core.schema import Array, Fixes, run_starts, take
+from pg_retrace.core.schema import Array, Fixes
 from pg_retrace.core.verdicts import Verdict
 from pg_retrace.store import route, track
 
@@ -25,7 +26,7 @@ class Trips(NamedTuple):
     stopped_s: Array
 
 
-class Digest(NamedTuple):
+class Extraction(NamedTuple):
     trips: Trips
     tracks: list[bytes]
     routes: list[bytes | None]
@@ -33,7 +34,7 @@ class Digest(NamedTuple):
     verdicts: Array  # how many fixes have each Verdict
 
 
-def digest(fixes: Fixes, graph: Graph | None) -> Digest:
+def extract_trips(fixes: Fixes, graph: Graph | None) -> Extraction:
     """The result depends only on the fixes and the roads."""
     prepared = prepare(fixes, graph.origin if graph else None)
     tracks, count = prepared.tracks, len(prepared.on_map)
@@ -55,7 +56,7 @@ def digest(fixes: Fixes, graph: Graph | None) -> Digest:
         routes[:] = route.pack(graph, tracks, found, known, starts)
         passed, _ = traversals.find(graph, tracks, found)
     verdicts = _verdicts(prepared, _uses(graph, prepared, found, parked, trips))
-    return Digest(trips, track.pack(sound, starts), routes, passed, verdicts)
+    return Extraction(trips, track.pack(sound, starts), routes, passed, verdicts)
 
 
 def _metres(keys: stays.Keys, found: Match | None, trips: int) -> Array:
@@ -76,8 +77,8 @@ def _uses(graph: Graph | None, prepared: Prepared, found: Match | None, parked: 
         by_piece = np.where(
             graph.kind.take(found.pieces.road) == FERRY, Verdict.FERRY.value, Verdict.LEARNED.value
         )
-        use = np.where(found.offset, Verdict.MAP_OFFSET.value, Verdict.OFF_ROAD.value).take(trip)
-        use[placed] = by_piece.take(found.course.piece.take(found.node[placed]))
+        use = np.where(found.shifted, Verdict.MAP_OFFSET.value, Verdict.OFF_ROAD.value).take(trip)
+        use[placed] = by_piece.take(found.line.piece.take(found.node[placed]))
     use[parked | (trips.metres < STUB_M).take(trip)] = Verdict.PARKED
     use[(trips.fixes == 1).take(trip)] = Verdict.SINGLE_FIX
     frozen = prepared.speed.take(prepared.rows) == Verdict.FROZEN.value

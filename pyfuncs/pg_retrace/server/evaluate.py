@@ -1,6 +1,7 @@
 """`retrace.evaluate`."""
 
-from pg_retrace.core.schema import Fixes, concatenate, take
+from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.schema import Fixes
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import evaluate
 from pg_retrace.learn.evaluate import Score

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, sum_by
+from pg_retrace.core.arrays import sum_by
+from pg_retrace.core.schema import Array
 from pg_retrace.server import arrays, snapshot
 
 QUEUED = "retrace._cube_queue WHERE change_id <= $1 ORDER BY change_id"

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Fixes, in_order, take
+from pg_retrace.core.arrays import take
+from pg_retrace.core.schema import Array, Fixes, in_order
 from pg_retrace.errors import LimitError
 from pg_retrace.server import wire
 from pg_retrace.server.coordinates import WGS84, Check, transform

@@ -6,10 +6,11 @@ import numpy as np
 import plpy
 
 from pg_retrace.core import verdicts
-from pg_retrace.core.schema import Array, Fixes, concatenate, expand, in_order, offsets, take
+from pg_retrace.core.arrays import concatenate, expand, starts_of, take
+from pg_retrace.core.schema import Array, Fixes, in_order
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import fit
-from pg_retrace.learn.trips import digest
+from pg_retrace.learn.trips import extract_trips
 from pg_retrace.server import arrays, snapshot, trips
 from pg_retrace.server.calls import entry, release_memory
 from pg_retrace.store import track
@@ -23,18 +24,20 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
         fixes = _unpack(unit)
         try:
-            digests.append(digest(fixes, graph))
+            digests.append(extract_trips(fixes, graph))
             counts.append(_by_reason(digests[-1].verdicts))
         except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
             # Raised, it would stop every refresh from now on.
             plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
-            digests.append(digest(take(fixes, slice(0)), None))
+            digests.append(extract_trips(take(fixes, slice(0)), None))
             counts.append({"failed": len(fixes.t)})
         extents.append(_extent(fixes.lon, fixes.lat))
     driven = concatenate([one.trips for one in digests])
     passages = concatenate([one.traversals for one in digests])
     unit_trips = np.array([len(one.tracks) for one in digests])
-    trip = passages.trip + np.repeat(offsets(unit_trips)[:-1], [len(one.traversals.trip) for one in digests])
+    trip = passages.trip + np.repeat(
+        starts_of(unit_trips)[:-1], [len(one.traversals.trip) for one in digests]
+    )
     return {
         "verdicts": list(map(json.dumps, counts)),
         "extents": extents,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.restore import Restored
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Fixes, run_starts
+from pg_retrace.core.schema import Fixes
 from pg_retrace.core.verdicts import NAMES, Verdict
-from pg_retrace.server import arrays
-from pg_retrace.server import row_codes as kernel
+from pg_retrace.server import arrays, row_codes
 from pg_retrace.server.coordinates import WGS84, transform
 from pg_retrace.server.points import Reported
 
@@ -28,8 +28,8 @@ def pack(
         lon = np.where(restored.position_source == Verdict.OBSERVED, np.nan, restored.lon)
         x, y = transform(lon, restored.lat, WGS84, reported.srid)
         restored = restored._replace(lon=x, lat=y)
-    code, rejects_point, rejects_speed = kernel.codes(fixes, reported, restored)
-    x, y, speed_kmh, heading_deg = kernel.values(fixes, reported, restored)
+    code, rejects_point, rejects_speed = row_codes.codes(fixes, reported, restored)
+    x, y, speed_kmh, heading_deg = row_codes.values(fixes, reported, restored)
     ts, ordinal = reported.microseconds[row], reported.ordinal[row]
     if ticks:
         ts[restored.added], ordinal[restored.added] = arrays.microseconds(restored.t[restored.added]), 0

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import plpy
 
+from pg_retrace.core.arrays import take
 from pg_retrace.core.restore import Knowledge
-from pg_retrace.core.roads import graph as graphs
-from pg_retrace.core.roads.graph import Graph, Roads
-from pg_retrace.core.schema import Array, take
+from pg_retrace.core.roads.graph import CLASSES, Graph, Roads, build, find_roads
+from pg_retrace.core.schema import Array
 from pg_retrace.core.traffic import cube
-from pg_retrace.core.traffic import streets as traffic
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.cube import Cells, Cube
-from pg_retrace.core.traffic.streets import Streets, Traffic
+from pg_retrace.core.traffic.streets import NO_CELLS, Streets, Traffic, lay_over
 from pg_retrace.server import arrays, version
 from pg_retrace.server.cache import shared
 from pg_retrace.server.calls import release_memory
@@ -84,15 +83,15 @@ def _knowledge(tokens: Tokens) -> Knowledge:
     columns = shared(f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time))
     streets = None
     if roads:
-        habits, speeds = ([columns[name] for name in table._fields] for table in (Traffic, Cube))
-        streets = Streets(roads, Traffic(*habits), Cube(*speeds))
+        traffic, speeds = ([columns[name] for name in table._fields] for table in (Traffic, Cube))
+        streets = Streets(roads, Traffic(*traffic), Cube(*speeds))
     return Knowledge(streets, model.unflatten(columns), time)
 
 
 def _build_graph() -> dict[str, Array]:
     roads = _read_roads()
     release_memory()
-    return graphs.build(roads)._asdict() if roads else {}
+    return build(roads)._asdict() if roads else {}
 
 
 def _read_roads() -> Roads | None:
@@ -103,7 +102,7 @@ def _read_roads() -> Roads | None:
         arrays.read_int8s(row[name]) for name in ("road_id", "source", "target", "vertices")
     )
     limit_kmh, metres = arrays.read_float8s(row["limit_kmh"]), arrays.read_float8s(row["metres"])
-    kinds = {name: index for index, name in enumerate(graphs.CLASSES)}
+    kinds = {name: index for index, name in enumerate(CLASSES)}
     kind = np.array([kinds.get(name, 0) for name in row["class"]])
     lon, lat = np.frombuffer(row["points"], "<f8").reshape(-1, 2).T.copy()
     return Roads(road_id, source, target, kind, limit_kmh, metres, vertices, lon, lat)
@@ -114,7 +113,7 @@ def _build_learned(roads: Graph | None, time: Clock) -> dict[str, Array]:
     fitted = model.loads(stored[0]["model"]) if stored else model.Model()
     columns = model.flatten(fitted.corrections)
     if roads:
-        columns |= traffic.lay_over(roads, fitted.habits)._asdict()
+        columns |= lay_over(roads, fitted.stats)._asdict()
         columns |= cube.build(roads, _cells(roads, time), time.bins)._asdict()
     return columns
 
@@ -122,10 +121,10 @@ def _build_learned(roads: Graph | None, time: Clock) -> dict[str, Array]:
 def _cells(roads: Graph, time: Clock) -> Cells:
     [row] = plpy.execute("SELECT * FROM retrace._cube_columns()")
     if row["road_id"] is None:
-        return traffic.NO_CELLS
+        return NO_CELLS
     road_id, day, hour_bin = (arrays.read_int8s(row[name]) for name in ("road_id", "day", "hour_bin"))
     passes, metres, seconds = (arrays.read_float8s(row[name]) for name in ("passes", "metres", "seconds"))
-    road, exists = graphs.find_roads(roads, road_id)
+    road, exists = find_roads(roads, road_id)
     cells = Cells(road, (day - 1) * time.bins + hour_bin, passes, metres, seconds)
     cells = take(cells, exists & (hour_bin < time.bins) & (seconds > 0))
     return take(cells, np.argsort(cells.road * 7 * time.bins + cells.slot, kind="stable"))

@@ -41,7 +41,7 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
         raise RetraceError("there are no roads to match to", "Run pg-retrace import-roads first.", "55000")
     prepared, _ = _prepare(streets.graph, points.one_vehicle(ts, ewkb, speed_kmh, heading_deg))
     found = match(streets.graph, streets.matcher, prepared.tracks, prepared.on_map)
-    if found.offset.any():
+    if found.shifted.any():
         plpy.warning(
             "a trip is offset from the roads, and was not matched",
             hint="Is it in another datum, such as GCJ-02? Convert it to that of the roads.",

@@ -5,18 +5,18 @@ import struct
 import numpy as np
 import plpy
 
-from pg_retrace.core.match import geometry as paths
+from pg_retrace.core.match.path import trip_path
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import fit
 from pg_retrace.server import snapshot
 from pg_retrace.server.calls import entry
-from pg_retrace.store import track as tracks
+from pg_retrace.store.track import Stored, size, unpack
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
 LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7
 
 
-def sample(relation: str, rank: str) -> list[tracks.Stored]:
+def sample(relation: str, rank: str) -> list[Stored]:
     """The trips that rank lowest by an expression, as many as can be fitted. Both arguments are SQL."""
     query = f"""
         SELECT track, route FROM {relation} WHERE fixes <= $1 AND {rank} <= (
@@ -24,12 +24,12 @@ def sample(relation: str, rank: str) -> list[tracks.Stored]:
                 SELECT {rank} AS rank, sum(fixes) OVER (ORDER BY {rank}) AS so_far
                 FROM {relation} WHERE fixes <= $1
             ) AS ranked WHERE so_far <= $1)"""
-    return [tracks.Stored(**row) for row in plpy.prepare(query, ["bigint"]).execute([fit.MAX_FIXES])]
+    return [Stored(**row) for row in plpy.prepare(query, ["bigint"]).execute([fit.MAX_FIXES])]
 
 
 @entry
 def ends(track: bytes) -> list[float]:
-    fixes = tracks.unpack([track])
+    fixes = unpack([track])
     return [float(axis[row]) for row in (0, -1) for axis in (fixes.lon, fixes.lat)]
 
 
@@ -37,10 +37,10 @@ def ends(track: bytes) -> list[float]:
 def path(track: bytes) -> bytes | None:
     """As WKB. None if fewer than two points are left."""
     # Any reader can pass any bytes, and the kernels trust their times.
-    t = tracks.unpack([track] if tracks.size(track) > 0 else []).t
+    t = unpack([track] if size(track) > 0 else []).t
     if not (len(t) and (np.abs(t) < LATEST_S).all() and (np.diff(t) > SHORTEST_STEP_S).all()):
         raise RetraceError("these bytes are not a stored trip", None, "22023")
-    points = np.column_stack(paths.path(track, snapshot.graph())).astype("<f8")
+    points = np.column_stack(trip_path(track, snapshot.graph())).astype("<f8")
     if len(points) < 2:
         return None
     return struct.pack("<BII", LITTLE_ENDIAN, LINESTRING_M, len(points)) + points.tobytes()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.connection import Connection
-from pg_retrace.core.schema import Array, run_starts, take
+from pg_retrace.core.arrays import run_starts, take
+from pg_retrace.core.schema import Array
 from pg_retrace.simulate.fleet import Drive, drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town

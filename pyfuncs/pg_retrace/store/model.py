@@ -1,29 +1,36 @@
 """All that is fitted on top of the cube, and its stored form: a numpy .npz archive of plain arrays."""
 
+import fnmatch
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pg_retrace.core.estimate.htb import UNTRAINED, Corrections
 from pg_retrace.core.schema import Array
-from pg_retrace.core.traffic.streets import NO_HABITS, Habits
+from pg_retrace.core.traffic.streets import NO_STATS, RoadStats
 from pg_retrace.errors import RetraceError
 
 FORMAT = 1
 NETWORKS = ("timing", "fusion")
+# The fields that the archive has under another name.
+KEYS = {"sections": "cells"} | {
+    f"{name}_gain": f"heed_{name}" for name in ("timing", "position", "speed", "radius")
+}
 
 
 class Model(NamedTuple):
-    habits: Habits = NO_HABITS
+    stats: RoadStats = NO_STATS
     corrections: Corrections = UNTRAINED
 
 
 def dumps(model: Model) -> bytes:
     buffer = io.BytesIO()
-    np.savez(
-        buffer, allow_pickle=False, format=FORMAT, **model.habits._asdict(), **flatten(model.corrections)
-    )
+    arrays = {
+        KEYS.get(name, name): one
+        for name, one in (model.stats._asdict() | flatten(model.corrections)).items()
+    }
+    np.savez(buffer, allow_pickle=False, format=FORMAT, **arrays)
     return buffer.getvalue()
 
 
@@ -33,7 +40,8 @@ def loads(stored: bytes) -> Model:
         raise RetraceError(
             "the fitted model has an unknown format", "Install the newest pg-retrace.", "XX001"
         )
-    return Model(Habits(*(arrays[name] for name in Habits._fields)), unflatten(arrays))
+    arrays |= {name: arrays[key] for name, key in KEYS.items()}
+    return Model(RoadStats(*(arrays[name] for name in RoadStats._fields)), unflatten(arrays))
 
 
 def flatten(corrections: Corrections) -> dict[str, Array]:
@@ -44,7 +52,6 @@ def flatten(corrections: Corrections) -> dict[str, Array]:
 
 
 def unflatten(arrays: dict[str, Array]) -> Corrections:
-    timing, fusion = (
-        [arrays[key] for key in sorted(arrays) if key.startswith(f"{name}_")] for name in NETWORKS
-    )
-    return Corrections(timing, fusion, *(arrays[name] for name in Corrections._fields[2:]))
+    layers = {name: [arrays[key] for key in sorted(fnmatch.filter(arrays, f"{name}_?"))] for name in NETWORKS}
+    fields: dict[str, Any] = arrays | layers
+    return Corrections(*(fields[name] for name in Corrections._fields))

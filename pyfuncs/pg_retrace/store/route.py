@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from pg_retrace.core.arrays import expand, run_starts, starts_of
 from pg_retrace.core.clean import stays
 from pg_retrace.core.match.matcher import Pieces
 from pg_retrace.core.match.routes import Anchors, Match, follow
 from pg_retrace.core.roads.graph import Graph, find_roads
-from pg_retrace.core.schema import Array, Tracks, expand, offsets, run_starts
+from pg_retrace.core.schema import Array, Tracks
 
 # The format's name and the number of pieces as four bytes, then the pieces, then the anchors. Within a
 # trip, rows count its sound fixes and pieces count from 0.
@@ -58,7 +59,7 @@ def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Arr
         Pieces(road.astype(np.int32), enter, leave, np.cumsum(pieces["starts_part"], dtype=np.int32) - 1),
         Anchors(
             anchors["row"] + run_starts(tracks.trip).astype(np.int32)[trip],
-            np.where(anchors["piece"] < 0, np.int32(-1), anchors["piece"] + offsets(counts)[trip]),
+            np.where(anchors["piece"] < 0, np.int32(-1), anchors["piece"] + starts_of(counts)[trip]),
             anchors["offset"].astype(float),
         ),
         stays.find(tracks, on_map)[1],

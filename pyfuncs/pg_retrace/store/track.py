@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Fixes, expand
+from pg_retrace.core.arrays import expand
+from pg_retrace.core.schema import Array, Fixes
 from pg_retrace.errors import RetraceError
 
 FORMAT = b"T1"

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.estimate.smoother import smooth
-from pg_retrace.core.schema import Array, Tracks, run_starts
+from pg_retrace.core.schema import Array, Tracks
 
 LEGS = 3  # on each side of a gap
 MOVES = 2 * LEGS + 9

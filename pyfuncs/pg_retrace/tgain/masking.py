@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Tracks, concatenate, expand, run_starts, take
+from pg_retrace.core.arrays import concatenate, expand, run_starts, take
+from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.tgain import windows
 
 PIECE = 4 * windows.LENGTH  # rows that share one pattern

@@ -5,7 +5,8 @@ They move in open space: TGAIN learns how things move and how receivers err, and
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Tracks, concatenate
+from pg_retrace.core.arrays import concatenate
+from pg_retrace.core.schema import Array, Tracks
 
 SECONDS = 1500
 MOST_FIXES = 256  # of a trip, so that the fastest receivers do not drown the others

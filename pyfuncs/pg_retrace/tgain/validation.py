@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pg_retrace.core.schema import Array, Tracks, run_starts, take
+from pg_retrace.core.arrays import run_starts, take
+from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.tgain import TooFewFixesError, masking
 from pg_retrace.tgain.impute import impute
 from pg_retrace.tgain.losses import COVERAGE

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, Tracks, run_starts
+from pg_retrace.core.arrays import run_starts
+from pg_retrace.core.schema import Array, Tracks
 
 LENGTH = 64
 MARGIN = 6  # rows at a window's cut ends that only give context

@@ -10,8 +10,9 @@ from cython.cimports.libc.math import fabs, isfinite, isnan, sqrt
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 
+from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.clean import speeds, spikes
-from pg_retrace.core.schema import Array, Fixes, run_starts
+from pg_retrace.core.schema import Array, Fixes
 from pg_retrace.core.verdicts import Verdict
 
 MAX_GAP_S = 900.0  # a longer silence ends a trip

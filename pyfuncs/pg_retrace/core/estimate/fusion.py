@@ -81,7 +81,7 @@ class Fusion:
     def use_route(self, spots: Any, found: Any, pace: Any) -> None:
         self.has_route = True
         self.node, _, self.along, self.route_x, self.route_y = spots
-        self.node_along, self.node_x, self.node_y = found.course[:3]
+        self.node_along, self.node_x, self.node_y = found.line[:3]
         self.part = found.part
         self.mean, self.free, self.passes, self.usual = pace.mean, pace.free, pace.passes, pace.speed
 

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.estimate import dense, gaps, outcome
-from pg_retrace.core.estimate import smoother as kalman
+from pg_retrace.core.estimate import dense, gaps, outcome, smoother
 from pg_retrace.core.estimate.fusion import Fusion, Guess
 from pg_retrace.core.estimate.gaps import CASES
 from pg_retrace.core.estimate.network import BLOCK, Network, predict
 from pg_retrace.core.estimate.timing import Timing
-from pg_retrace.core.match import route_line as course
+from pg_retrace.core.match import route_line
 from pg_retrace.core.match.routes import match
 from pg_retrace.core.schema import Array, Estimate, Tracks
 from pg_retrace.core.traffic import pace
@@ -24,15 +23,15 @@ NO_ROWS = np.zeros(0, np.int32)
 class Corrections(NamedTuple):
     timing: Network  # either may be empty
     fusion: Network
-    heed_timing: Array  # for each case, from 0 to 1
-    heed_position: Array
-    heed_speed: Array
-    heed_radius: Array
+    timing_gain: Array  # for each case, from 0 to 1
+    position_gain: Array
+    speed_gain: Array
+    radius_gain: Array
     radius: Array  # for each case, without and with a route: the factor that makes it hold nine in ten
 
 
-_UNHEEDED = np.zeros(CASES)
-UNTRAINED = Corrections([], [], _UNHEEDED, _UNHEEDED, _UNHEEDED, _UNHEEDED, np.ones((2, CASES)))
+_NO_GAIN = np.zeros(CASES)
+UNTRAINED = Corrections([], [], _NO_GAIN, _NO_GAIN, _NO_GAIN, _NO_GAIN, np.ones((2, CASES)))
 
 
 class Scene:
@@ -40,17 +39,19 @@ class Scene:
 
     def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
         self.tracks, self.gaps = tracks, gaps.survey(tracks)
-        self.smoothed = kalman.smooth(tracks, POSITION_NOISE)
+        self.smoothed = smoother.smooth(tracks, POSITION_NOISE)
         self.fusion = Fusion(tracks, self.gaps, self.smoothed)
         self.found = match(streets.graph, streets.matcher, tracks, on_map) if streets else None
-        self.shifted = self.found.offset if self.found else np.zeros(len(on_map), bool)
+        self.shifted = self.found.shifted if self.found else np.zeros(len(on_map), bool)
         self.routed = NO_ROWS
         if not (streets and self.found and len(self.found.start)):
             self.found = None
             return
-        now = streets.reader.speeds(self.found.pieces.road, clock.slots(course.times(self.found, tracks.t)))
+        now = streets.reader.speeds(
+            self.found.pieces.road, clock.slots(route_line.times(self.found, tracks.t))
+        )
         traffic = streets.traffic
-        self.pace = pace.read(traffic.sums, traffic.first_cell, streets.cube.typical, now, self.found)
+        self.pace = pace.read(traffic.sums, traffic.first_section, streets.cube.typical, now, self.found)
         self.timing = Timing(tracks, self.gaps, self.smoothed, self.found, self.pace)
         self.routed = self.timing.routed_rows()
 
@@ -68,7 +69,7 @@ class Scene:
             features, along[block], scale = self.timing_evidence(rows)
             if corrections.timing:
                 shift = predict(corrections.timing, features)[:, 0]
-                along[block] += corrections.heed_timing.take(self.gaps.case.take(rows)) * scale * shift
+                along[block] += corrections.timing_gain.take(self.gaps.case.take(rows)) * scale * shift
         spots = self.timing.locate(self.routed, along)
         self.fusion.use_route(spots, self.found, self.pace)
         return np.asarray(spots.road)

@@ -54,9 +54,9 @@ def apply(
 ) -> None:
     """Writes these rows of `estimates`, whose five columns are those of an `Estimate`."""
     guesses: cython.double[:, ::1] = guess.x.base
-    heed_position: Doubles = corrections.heed_position
-    heed_speed: Doubles = corrections.heed_speed
-    heed_radius: Doubles = corrections.heed_radius
+    position_gain: Doubles = corrections.position_gain
+    speed_gain: Doubles = corrections.speed_gain
+    radius_gain: Doubles = corrections.radius_gain
     calibration: cython.double[:, ::1] = corrections.radius
     speed_scale: float = SPEED_SCALE
     radius_scales: float = RADIUS_SCALES
@@ -64,12 +64,12 @@ def apply(
         i = rows[r]
         x, y, east, north = guesses[0, r], guesses[1, r], guesses[2, r], guesses[3, r]
         pull_ahead, pull_left, scale, speed = guesses[4, r], guesses[5, r], guesses[6, r], guesses[7, r]
-        ahead = heed_position[case[i]] * scale * (out[r, 0] + out[r, 2] * pull_ahead)
-        left = heed_position[case[i]] * scale * (out[r, 1] + out[r, 2] * pull_left)
+        ahead = position_gain[case[i]] * scale * (out[r, 0] + out[r, 2] * pull_ahead)
+        left = position_gain[case[i]] * scale * (out[r, 1] + out[r, 2] * pull_left)
         estimates[0, i], estimates[1, i] = x + ahead * east - left * north, y + ahead * north + left * east
-        estimates[2, i] = max(speed + heed_speed[case[i]] * speed_scale * out[r, 3], 0.0)
+        estimates[2, i] = max(speed + speed_gain[case[i]] * speed_scale * out[r, 3], 0.0)
         estimates[3, i] = atan2(east, north)
-        estimates[4, i] = radius_scales * scale * expf(heed_radius[case[i]] * min(out[r, 4], 5.0))
+        estimates[4, i] = radius_scales * scale * expf(radius_gain[case[i]] * min(out[r, 4], 5.0))
         estimates[4, i] *= calibration[cython.cast(cython.int, road[i] >= 0), case[i]]
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pg_retrace.core.arrays import expand, run_starts, take
 from pg_retrace.core.clean.prepare import Prepared
-from pg_retrace.core.schema import Array, Tracks, expand, run_starts, take
+from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.errors import LimitError
 
 MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles

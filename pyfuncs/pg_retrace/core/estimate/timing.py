@@ -21,14 +21,14 @@ from pg_retrace.core.schema import Array, Tracks
 
 FEATURES = cython.sizeof(TimingFeatures) // 4
 
-# A timetable gives each place on the course a time, as a blend of the pace profile's running totals.
+# A timetable gives each place on the route line a time, as a blend of the pace profile's running totals.
 Blend = cython.struct(free=cython.double, mean=cython.double, spread=cython.double)
 # Where was the vehicle at this time? The table has a time for each node of the gap. The answer is in metres.
 Question = cython.struct(table=cython.p_double, time=cython.double, answer=cython.p_float)
 
 
 class Spots(NamedTuple):
-    """Points on the course, for every row; `node` is -1 where the row has none."""
+    """Points on the route line, for every row; `node` is -1 where the row has none."""
 
     node: Array
     road: Array  # -1 likewise
@@ -88,7 +88,7 @@ class Timing:
         self.odometer, self.speed = gaps.odometer, gaps.speed
         self.vx, self.vy, self.sigma = smoothed.vx, smoothed.vy, smoothed.sigma
         self.along, self.node, self.part = found.along, found.node, found.part
-        self.node_along, self.node_x, self.node_y, self.node_piece = found.course[:4]
+        self.node_along, self.node_x, self.node_y, self.node_piece = found.line[:4]
         self.road = found.pieces.road
         self.mean, self.free, self.spread, self.passes, self.east, self.north = pace[:6]
         self.schedule = np.empty(self.mean.shape[0])
@@ -257,7 +257,7 @@ class Timing:
         )
 
     def describe(self, rows: Ints) -> tuple[Array, Array, Array]:
-        """For routed rows: the features, a first estimate of their place on the course, and its scale."""
+        """For routed rows: the features, a first estimate of their place on the route line, and its scale."""
         n: Index = rows.shape[0]
         features, estimates, scales = np.empty((n, FEATURES), np.float32), np.empty(n), np.empty(n)
         feature: FloatRows = features

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pg_retrace.core import sphere
+from pg_retrace.core.arrays import expand
 from pg_retrace.core.clean.stays import Keys
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.roads.nearby import Finder
-from pg_retrace.core.schema import Array, expand
+from pg_retrace.core.schema import Array
 
 FAR_M = 50.0
 MIN_KEYS = 15
@@ -14,17 +15,17 @@ TRIED_KEYS = 20
 CHINA = (72.0, 138.0, 1.0, 56.0)  # west, east, south, north
 
 
-def is_offset(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips: int) -> Array:
+def is_shifted(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips: int) -> Array:
     """For each trip. `distance` is each key's from the nearest road, or NaN if there is none nearby."""
     trip = keys.trip
     count = np.bincount(trip, minlength=trips)
-    misfit = np.bincount(trip, np.fmin(distance, FAR_M), trips)
-    doubtful = (count >= MIN_KEYS // 2) & (misfit > 15 * count)
+    as_given = np.bincount(trip, np.fmin(distance, FAR_M), trips)
+    doubtful = (count >= MIN_KEYS // 2) & (as_given > 15 * count)
     if not np.count_nonzero(doubtful):
         return np.asarray(doubtful)
     near_roads = np.bincount(trip, distance >= 0, trips)
     # Always beside roads and seldom on one: a route that really leaves the map has no roads around it.
-    offset = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
+    shifted = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
     # In a dense grid a shifted trip is often near some street, so China's known shift is tried outright.
     tried = (doubtful[trip] & _sample(trip, count)).nonzero()[0]
     x, y = keys.x[tried], keys.y[tried]
@@ -33,8 +34,8 @@ def is_offset(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips: 
         east, north = gcj02_shift(lon, lat)
         total = np.bincount(trip[tried], finder.distances(x - east, y - north, FAR_M), trips)
         unshifted = total * count / np.maximum(np.bincount(trip[tried], minlength=trips), 1)
-        offset |= (unshifted > 0) & (unshifted < np.minimum(misfit / 2, 12 * count))
-    return np.asarray(offset)
+        shifted |= (unshifted > 0) & (unshifted < np.minimum(as_given / 2, 12 * count))
+    return np.asarray(shifted)
 
 
 def _sample(trip: Array, count: Array) -> Array:

@@ -77,8 +77,8 @@ class Matcher:
     heap_size: Index
     states: State[::1]
     state_count: Index
-    paths: Ints
-    path_size: Index
+    via_roads: Ints
+    via_size: Index
     layer: State[17]
     emission: cython.double[17]
     count: Index  # of the new layer's states on roads
@@ -105,7 +105,7 @@ class Matcher:
         self.labels = np.zeros(len(link), np.dtype("i4,i4,i4,f4,f4", align=True))
         self.heap = np.zeros(256, np.dtype("f4,f4,i4", align=True))
         self.states = np.zeros(256, np.dtype("i4,i4,i4,f4,f8", align=True))
-        self.paths = np.zeros(256, np.int32)
+        self.via_roads = np.zeros(256, np.int32)
 
     @cython.cfunc
     @cython.exceptval(-1)
@@ -173,8 +173,8 @@ class Matcher:
                 short = max(self.straight - label.metres - offset, 0.0)
                 cost += (offset * self.links[road].detour + 2 * short) * self.per_metre
                 if label.metres + offset < self.longest and cost + self.emission[k] < self.layer[k].cost:
-                    self.offer(k, cost, label.source, self.path_size)
-                    self.record_path(parent)
+                    self.offer(k, cost, label.source, self.via_size)
+                    self.record_via(parent)
                     self.tighten()
                 break
         return 0
@@ -283,13 +283,13 @@ class Matcher:
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def record_path(self, road: Index) -> cython.int:
+    def record_via(self, road: Index) -> cython.int:
         """Lists the roads of a search from this one back to its start, and then -1."""
         while True:
-            if self.path_size == self.paths.shape[0]:
-                self.paths = doubled(self.paths.base)
-            self.paths[self.path_size] = road
-            self.path_size += 1
+            if self.via_size == self.via_roads.shape[0]:
+                self.via_roads = doubled(self.via_roads.base)
+            self.via_roads[self.via_size] = road
+            self.via_size += 1
             if road < 0:
                 return 0
             road = self.labels[road].parent
@@ -368,10 +368,10 @@ class Matcher:
             )
         self.pieces[last, 2] = self.length[self.states[state.parent].road]
         end = state.via
-        while self.paths[end] >= 0:
+        while self.via_roads[end] >= 0:
             end += 1
         for at in range(end - 1, state.via - 1, -1):
-            self.add_piece(self.paths[at], 0, self.length[self.paths[at]])
+            self.add_piece(self.via_roads[at], 0, self.length[self.via_roads[at]])
         return self.add_piece(state.road, 0, offset)
 
     def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Array, Array, Array, Array]:
@@ -395,7 +395,7 @@ class Matcher:
         end: Index = 0
         key: Index = 0
         while key < n:
-            self.state_count = self.path_size = 0
+            self.state_count = self.via_size = 0
             previous: Index = 0
             best: Index = 0
             careful_until = key

@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""Lays the matched pieces out as one line of short cells, and places every known fix on it."""
+"""Lays the matched pieces out as one line of short sections, and places every known fix on it."""
 
 from typing import Any, NamedTuple
 
@@ -10,32 +10,32 @@ from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
 
 from pg_retrace.core.schema import Array, Tracks
 
-CELL_M = 10.0
-CELL = cython.declare(cython.double, CELL_M)
+SECTION_M = 10.0
+SECTION = cython.declare(cython.double, SECTION_M)
 
 
-class Course(NamedTuple):
-    """Nodes along the driven roads. The stretch from one to the next lies within one cell of one road."""
+class RouteLine(NamedTuple):
+    """Nodes along the driven roads. The stretch from one to the next lies within one section of one road."""
 
     along: Array  # metres from the first node; never falls
     x: Array
     y: Array
     piece: Array  # of the stretch that starts here; the last node of a part repeats the one before
-    cell: Array  # counted from the start of the road
+    section: Array  # counted from the start of the road
 
 
-def cells_of(length: Array) -> Array:
-    """Roads are cut into equal cells of at most CELL_M."""
-    return (length / CELL_M).astype(np.int32) + 1
+def sections_of(length: Array) -> Array:
+    """Roads are cut into equal sections of at most SECTION_M."""
+    return (length / SECTION_M).astype(np.int32) + 1
 
 
-def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
-    """The course, and the first node of each piece."""
+def lay(graph: Any, pieces: Any) -> tuple[RouteLine, Array]:
+    """The line, and the first node of each piece."""
     road: Ints = pieces.road
     enter: Doubles = pieces.enter
     leave: Doubles = pieces.leave
     part: Ints = pieces.part
-    cells: Ints = cells_of(graph.length.take(pieces.road))
+    sections: Ints = sections_of(graph.length.take(pieces.road))
     length: Doubles = graph.length
     first_vertex: Ints = graph.first_vertex
     vertex_x: Doubles = graph.vertex_x
@@ -43,7 +43,7 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     vertex_offset: Doubles = graph.vertex_offset
     most: Index = 0
     for p in range(road.shape[0]):
-        most += cython.cast(Index, (leave[p] - enter[p]) * cells[p] / (length[road[p]] + 1e-9)) + 4
+        most += cython.cast(Index, (leave[p] - enter[p]) * sections[p] / (length[road[p]] + 1e-9)) + 4
     reals, whole = np.empty((3, most)), np.empty((2, most), np.int32)
     real: cython.double[:, ::1] = reals
     index: cython.int[:, ::1] = whole
@@ -53,8 +53,8 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
     start: float = 0
     ends_part: cython.bint
     for p in range(road.shape[0]):
-        size = (length[road[p]] + 1e-9) / cells[p]
-        cell: Index = min(cython.cast(Index, enter[p] / size), cells[p] - 1)
+        size = (length[road[p]] + 1e-9) / sections[p]
+        section: Index = min(cython.cast(Index, enter[p] / size), sections[p] - 1)
         v, offset, ends_part = (
             first_vertex[road[p]],
             enter[p],
@@ -68,17 +68,17 @@ def lay(graph: Any, pieces: Any) -> tuple[Course, Array]:
             real[0, n] = start + offset - enter[p]
             real[1, n] = vertex_x[v] + share * (vertex_x[v + 1] - vertex_x[v])
             real[2, n] = vertex_y[v] + share * (vertex_y[v + 1] - vertex_y[v])
-            index[0, n], index[1, n] = p, cell
+            index[0, n], index[1, n] = p, section
             n += 1
-            if (cell + 1) * size < leave[p] and cell + 1 < cells[p]:
-                cell += 1
-                offset = max(cell * size, offset)
+            if (section + 1) * size < leave[p] and section + 1 < sections[p]:
+                section += 1
+                offset = max(section * size, offset)
             elif ends_part and not closing:
                 offset, closing = leave[p], True
             else:
                 break
         start = max(start + leave[p] - enter[p], real[0, n - 1]) + ends_part
-    return Course(reals[0, :n], reals[1, :n], reals[2, :n], whole[0, :n], whole[1, :n]), first_nodes
+    return RouteLine(reals[0, :n], reals[1, :n], reals[2, :n], whole[0, :n], whole[1, :n]), first_nodes
 
 
 def times(found: Any, t: Doubles) -> Array:
@@ -108,11 +108,11 @@ def place(
     key_rows: Array,
     key_pieces: Array,
     key_offsets: Array,
-    course: Course,
+    line: RouteLine,
     pieces: Any,
     first_nodes: Array,
 ) -> tuple[Array, Array, Array]:
-    """For each row: its metres along the course, the node before it, and its part (-1 if it has no place)."""
+    """For each row: its metres along the line, the node before it, and its part (-1 if it has no place)."""
     trip: Ints = tracks.trip
     x: Doubles = tracks.x
     y: Doubles = tracks.y
@@ -122,10 +122,10 @@ def place(
     enter: Doubles = pieces.enter
     first_node: Ints = first_nodes
     piece_part: Ints = pieces.part
-    node_along: Doubles = course.along
-    node_x: Doubles = course.x
-    node_y: Doubles = course.y
-    node_piece: Ints = course.piece
+    node_along: Doubles = line.along
+    node_x: Doubles = line.x
+    node_y: Doubles = line.y
+    node_piece: Ints = line.piece
     n: Index = x.shape[0]
     alongs, nodes, parts = np.full(n, np.nan), np.zeros(n, np.int32), np.full(n, -1, np.int32)
     along: Doubles = alongs

@@ -6,10 +6,10 @@ import numpy as np
 
 from pg_retrace.core.clean import stays
 from pg_retrace.core.clean.stays import Keys
-from pg_retrace.core.match import route_line as course
-from pg_retrace.core.match.map_shift import is_offset
+from pg_retrace.core.match import route_line
+from pg_retrace.core.match.map_shift import is_shifted
 from pg_retrace.core.match.matcher import Matcher, Pieces
-from pg_retrace.core.match.route_line import Course
+from pg_retrace.core.match.route_line import RouteLine
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Tracks
 
@@ -25,13 +25,13 @@ class Anchors(NamedTuple):
 class Match(NamedTuple):
     pieces: Pieces
     anchors: Anchors
-    start: Array  # where each piece starts along the course
-    course: Course
-    along: Array  # for each row: its place along the course, if it has a position and that is on a road,
+    start: Array  # where each piece starts along the route line
+    line: RouteLine
+    along: Array  # for each row: its place along the route line, if it has a position and that is on a road,
     node: Array  # the node before that place,
-    part: Array  # its part of the course, or else -1,
+    part: Array  # its part of the route line, or else -1,
     parked: Array  # and whether the vehicle was parked
-    offset: Array  # for each trip: whether it was left out because it is shifted against the map
+    shifted: Array  # for each trip: whether it was left out because it is shifted against the map
 
 
 def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
@@ -39,19 +39,19 @@ def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Matc
     keys, parked = stays.find(tracks, on_map)
     pieces, used, key_piece, key_offset, distance = matcher.match(tracks, keys)
     used_keys = Keys(*(column.take(used) for column in keys))
-    offset = is_offset(graph, matcher.finder, used_keys, distance, len(on_map))
-    if np.count_nonzero(offset):  # matching again without them is simpler than cutting their pieces out
-        return match(graph, matcher, tracks, on_map & ~offset)._replace(offset=offset)
-    return follow(graph, tracks, pieces, Anchors(used_keys.row, key_piece, key_offset), parked, offset)
+    shifted = is_shifted(graph, matcher.finder, used_keys, distance, len(on_map))
+    if np.count_nonzero(shifted):  # matching again without them is simpler than cutting their pieces out
+        return match(graph, matcher, tracks, on_map & ~shifted)._replace(shifted=shifted)
+    return follow(graph, tracks, pieces, Anchors(used_keys.row, key_piece, key_offset), parked, shifted)
 
 
 def follow(
-    graph: Graph, tracks: Tracks, pieces: Pieces, anchors: Anchors, parked: Array, offset: Array
+    graph: Graph, tracks: Tracks, pieces: Pieces, anchors: Anchors, parked: Array, shifted: Array
 ) -> Match:
     """Lays a route out, and places the tracks on it."""
-    line, first_node = course.lay(graph, pieces)
-    placed = course.place(tracks, *anchors, line, pieces, first_node)
-    return Match(pieces, anchors, line.along.take(first_node), line, *placed, parked, offset)
+    line, first_node = route_line.lay(graph, pieces)
+    placed = route_line.place(tracks, *anchors, line, pieces, first_node)
+    return Match(pieces, anchors, line.along.take(first_node), line, *placed, parked, shifted)
 
 
 _plain: list[tuple[Graph, Matcher]] = []

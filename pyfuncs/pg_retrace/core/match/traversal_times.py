@@ -15,7 +15,7 @@ SURE_STEP_S = cython.declare(cython.double, 90)  # roads between fixes this far 
 # the roads, a longer one is still just the nearest thing to a way that the map lacks.
 STUB_M, STUB_OFF_ROAD_M = 12.0, 60.0
 
-# At a place on the course: the time, and running totals of the driving that leave idle steps out.
+# At a place on the route line: the time, and running totals of the driving that leave idle steps out.
 Log = cython.struct(t=cython.double, metres=cython.double, seconds=cython.double, sure_s=cython.double)
 
 

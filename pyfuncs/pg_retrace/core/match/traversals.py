@@ -49,7 +49,7 @@ def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, foun
     """
     pieces = found.pieces
     unseen = np.ones(len(pieces.road), bool)
-    unseen[found.course.piece[found.node[found.part >= 0]]] = False
+    unseen[found.line.piece[found.node[found.part >= 0]]] = False
     if not unseen.any():
         return unseen
     gap, metres = np.cumsum(~unseen)[unseen], graph.length[pieces.road[unseen]] + 1

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core import sphere
+from pg_retrace.core.arrays import expand, run_starts, starts_of
 from pg_retrace.core.roads.nearby import GRID_M, bucket_of
-from pg_retrace.core.schema import Array, expand, offsets, run_starts
+from pg_retrace.core.schema import Array
 from pg_retrace.core.sphere import PLANE_RADIUS_M
 from pg_retrace.errors import LimitError
 
@@ -44,7 +45,7 @@ class Graph(NamedTuple):
     length: Array  # that on the plane, in which all offsets are measured
     speed: Array  # m/s, from the class and the limit
     twin: Array  # the same road in the other direction, or -1
-    link: Array  # (roads, 4): the floats of a `Link`, in kernels/records.pxd
+    link: Array  # (roads, 4): the floats of a `Link`, in records.pxd
     first_vertex: Array
     vertex_x: Array
     vertex_y: Array
@@ -53,12 +54,12 @@ class Graph(NamedTuple):
     turn_to: Array
     turn_cost: Array  # minus the logarithm of the turn's odds
     first_in_bucket: Array  # a hashed grid of the segments
-    filed: Array  # (entries, 6): the words of a `Segment`, in kernels/records.pxd
+    filed: Array  # (entries, 6): the words of a `Segment`, in records.pxd
 
 
 def build(roads: Roads) -> Graph:
     origin, reach, x, y = _on_plane(roads)
-    first_vertex = offsets(roads.vertices)
+    first_vertex = starts_of(roads.vertices)
     last_vertex, (vertex_road, _) = first_vertex[1:] - 1, expand(roads.vertices)
     offset, entering, leaving = _measure(first_vertex, vertex_road, x, y)
     length = offset[last_vertex]
@@ -113,7 +114,7 @@ def _turns(roads: Roads) -> tuple[Array, Array, Array]:
     if (high - low).sum() > MAX_TURNS_PER_ROAD * len(low) + 1e6:
         raise LimitError("thousands of roads meet in one junction", "Check their source and target columns.")
     turn_from, nth = expand(high - low)
-    return offsets(high - low), turn_from, by_source[low[turn_from] + nth]
+    return starts_of(high - low), turn_from, by_source[low[turn_from] + nth]
 
 
 def _twins(first_vertex: Array, x: Array, y: Array, length: Array, turn_from: Array, turn_to: Array) -> Array:
@@ -146,7 +147,7 @@ def _measure(first_vertex: Array, vertex_road: Array, x: Array, y: Array) -> tup
 
 
 def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) -> tuple[Array, Array]:
-    """Files each segment under the cells that it touches. Of two twins only the first is filed."""
+    """Files each segment under the grid's tiles that it touches. Of two twins only the first is filed."""
     road = vertex_road[:-1]
     segment = ((road == vertex_road[1:]) & ((twin[road] < 0) | (twin[road] > road))).nonzero()[0]
     dx, dy = x[segment + 1] - x[segment], y[segment + 1] - y[segment]
@@ -171,4 +172,4 @@ def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) ->
     segments[:, 0], segments[:, 1], segments[:, 4] = x[v], y[v], offset[v]
     segments[:, 2], segments[:, 3] = x[v + 1] - x[v], y[v + 1] - y[v]
     segments.view(np.int32)[:, 5] = vertex_road[v]
-    return offsets(np.bincount(filed >> 32, minlength=buckets)), segments
+    return starts_of(np.bincount(filed >> 32, minlength=buckets)), segments

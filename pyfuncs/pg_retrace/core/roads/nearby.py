@@ -12,7 +12,7 @@ from cython.cimports.pg_retrace.core.roads.records import MAX_NEARBY, Bits, Segm
 from pg_retrace.core.schema import Array
 
 GRID_M = 100.0
-CELL_M = cython.declare(cython.double, GRID_M)
+TILE_M = cython.declare(cython.double, GRID_M)
 TAKEN = cython.declare(cython.longlong, 2**63 - 1)  # the rank of a segment whose road has its spot
 SEGMENT, CLOSE = np.dtype("f4,f4,f4,f4,f4,i4"), np.dtype("i8,i8")
 
@@ -27,16 +27,16 @@ def bucket(column: cython.longlong, row: cython.longlong, buckets: Index) -> Ind
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def cell_of(metres: float) -> cython.longlong:
+def tile_of(metres: float) -> cython.longlong:
     """Shifted so that the cast rounds down: `floor` is a call in portable code."""
-    return cython.cast(cython.longlong, metres * (1 / CELL_M) + 1e8)
+    return cython.cast(cython.longlong, metres * (1 / TILE_M) + 1e8)
 
 
 def bucket_of(x: Doubles, y: Doubles, buckets: Index) -> Array:
     result = np.empty(x.shape[0], np.int64)
     out: Longs = result
     for i in range(x.shape[0]):
-        out[i] = bucket(cell_of(x[i]), cell_of(y[i]), buckets)
+        out[i] = bucket(tile_of(x[i]), tile_of(y[i]), buckets)
     return result
 
 
@@ -98,8 +98,8 @@ class Finder:
         half: cython.float = 0.5
         tiny: cython.float = 1e-12
         squared = cython.declare(Bits)
-        for column in range(cell_of(x - radius), cell_of(x + radius) + 1):
-            for row in range(cell_of(y - radius), cell_of(y + radius) + 1):
+        for column in range(tile_of(x - radius), tile_of(x + radius) + 1):
+            for row in range(tile_of(y - radius), tile_of(y + radius) + 1):
                 b = bucket(column, row, self.first_in_bucket.shape[0] - 1)
                 first, end = self.first_in_bucket[b], self.first_in_bucket[b + 1]
                 if count + end - first > self.close.shape[0]:

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from pg_retrace.core.schema import Array, run_starts
+from pg_retrace.core.arrays import run_starts
+from pg_retrace.core.schema import Array
 
 QUARTER_S = 900  # since 2011, all clocks are changed on a quarter of an hour
 THURSDAY = 3  # the weekday of 1 January 1970, from 0

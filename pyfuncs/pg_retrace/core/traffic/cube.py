@@ -1,15 +1,16 @@
 """The cube's hierarchy: a speed for every road and slot, from cells that are mostly empty.
 
 In logarithms, a speed is the road's own level, plus its class's rhythm over the week, plus what is left.
-Here the first two are fitted. `kernels.borrow` shares what is left among related cells.
+Here the first two are fitted. `cube_reader` pools what is left among related cells.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import expand, starts_of
 from pg_retrace.core.roads.graph import CLASSES, Graph
-from pg_retrace.core.schema import Array, expand, offsets
+from pg_retrace.core.schema import Array
 
 LEVELS = ("cell", "road_hour", "road", "neighbours", "class", "default")
 
@@ -59,9 +60,9 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     residual = speed - typical[road] - rhythm[kind, cells.slot]
     return Cube(
         typical.astype(np.float32), level.astype(np.uint8), rhythm.astype(np.float32),
-        offsets(np.bincount(road, minlength=roads)), cells.slot.astype(np.int32),
+        starts_of(np.bincount(road, minlength=roads)), cells.slot.astype(np.int32),
         cells.passes.astype(np.float32), residual.astype(np.float32),
-        offsets(np.bincount(owner, minlength=roads)), neighbour,
+        starts_of(np.bincount(owner, minlength=roads)), neighbour,
     )  # fmt: skip
 
 

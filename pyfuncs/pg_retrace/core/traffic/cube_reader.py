@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""Reads the cube: a thin cell borrows from other days, nearby hours and neighbouring roads."""
+"""Reads the cube: a thin cell is pooled with other days, nearby hours and neighbouring roads."""
 
 from typing import Any
 
@@ -79,7 +79,7 @@ class Reader:
                 total += weight * self.residual[beside]
                 weights += weight
         residual, own = total / weights, self.find(road, slot)
-        if own >= 0:  # all that is borrowed counts as one pass
+        if own >= 0:  # the related cells together count as one pass
             residual = (self.passes[own] * self.residual[own] + residual) / (self.passes[own] + 1)
         return self.typical[road] + self.rhythm[self.kind[road], slot] + residual
 

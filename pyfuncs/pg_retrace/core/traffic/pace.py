@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""The pace profile: how each cell of a road is driven. Sums it up from trips, and reads it along a course."""
+"""The pace profile: how each section of a road is driven. Summed from trips, and read along a route line."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, F
 
 from pg_retrace.core.schema import Array, Tracks
 
-# The sums kept for a cell. Paces are in s/m, and each sum is over the metres driven or over the fixes.
+# The sums kept for a section. Paces are in s/m, and each sum is over the metres driven or over the fixes.
 SUMS = 9
 METRES = cython.declare(Index, 0)
 PACE = cython.declare(Index, 1)
@@ -25,12 +25,12 @@ REPORTED = cython.declare(Index, 8)
 EVEN_S = cython.declare(cython.double, 8)  # of a step, this much is taken as driven at an even pace
 LINGER_M = cython.declare(cython.double, 12)  # the rest as spent this near to its two fixes
 BLUR_M = cython.declare(cython.double, 5)
-PRIOR_M = cython.declare(cython.double, 60)  # the road's speed in the cube counts as six passes of a cell
+PRIOR_M = cython.declare(cython.double, 60)  # the road's speed in the cube counts as six passes of a section
 PRIOR_FIXES = cython.declare(cython.double, 3)
 
 
 class Pace(NamedTuple):
-    """For each node of a course. The first four are running totals from its start."""
+    """For each node of a route line. The first four are running totals from its start."""
 
     mean: Array  # seconds that the way takes on average,
     free: Array  # and without waiting
@@ -61,8 +61,8 @@ def spread_over(
         v += 1
 
 
-def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
-    """Adds matched trips to the sums. `node_cell` is the row of the sums for each node of their course."""
+def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None:
+    """Adds matched trips to the sums. `node_section` is the row of the sums for each node of their line."""
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
@@ -71,9 +71,9 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
     node: Ints = found.node
     part: Ints = found.part
     parked: Bytes = found.parked.view(np.uint8)
-    node_along: Doubles = found.course.along
-    node_x: Doubles = found.course.x
-    node_y: Doubles = found.course.y
+    node_along: Doubles = found.line.along
+    node_x: Doubles = found.line.x
+    node_y: Doubles = found.line.y
     nodes: Index = node_along.shape[0]
     if nodes == 0:
         return
@@ -91,15 +91,15 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
             continue
         v = node[b]
         if not parked[b]:
-            cell = node_cell[v]
+            section = node_section[v]
             share = (along[b] - node_along[v]) / (node_along[v + 1] - node_along[v] + 1e-9)
             moved = 1.0 if a < 0 else min(0.1 + (along[b] - along[a]) / 10, 1.0)  # a wait is one opinion
-            sums[cell, FIXES] += moved
-            sums[cell, EAST] += moved * (x[b] - node_x[v] - share * (node_x[v + 1] - node_x[v]))
-            sums[cell, NORTH] += moved * (y[b] - node_y[v] - share * (node_y[v + 1] - node_y[v]))
+            sums[section, FIXES] += moved
+            sums[section, EAST] += moved * (x[b] - node_x[v] - share * (node_x[v + 1] - node_x[v]))
+            sums[section, NORTH] += moved * (y[b] - node_y[v] - share * (node_y[v + 1] - node_y[v]))
             if not isnan(reported[b]):
-                sums[cell, REPORTS] += 1
-                sums[cell, REPORTED] += reported[b]
+                sums[section, REPORTS] += 1
+                sums[section, REPORTED] += reported[b]
         if a >= 0 and part[a] == part[b] and t[b] - t[a] <= 150 and not (parked[a] and parked[b]):
             dt, driven = t[b] - t[a], along[b] - along[a]
             # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
@@ -121,11 +121,11 @@ def add(sums: FloatRows, node_cell: Ints, tracks: Tracks, found: Any) -> None:
         a = b
     for v in range(nodes):
         if metres[v] > 0.5:
-            cell = node_cell[v]
-            sums[cell, METRES] += metres[v]
-            sums[cell, PACE] += seconds[v]
-            sums[cell, PACE_SQUARED] += min(seconds[v], 40.0) ** 2 / max(metres[v], 5.0)
-            sums[cell, SPEED] += speeds[v]
+            section = node_section[v]
+            sums[section, METRES] += metres[v]
+            sums[section, PACE] += seconds[v]
+            sums[section, PACE_SQUARED] += min(seconds[v], 40.0) ** 2 / max(metres[v], 5.0)
+            sums[section, SPEED] += speeds[v]
 
 
 def merge(sums: FloatRows, into: Ints, more: FloatRows) -> None:
@@ -135,12 +135,12 @@ def merge(sums: FloatRows, into: Ints, more: FloatRows) -> None:
             sums[into[row], k] += more[row, k]
 
 
-def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
+def read(sums: FloatRows, first_section: Ints, typical: Floats, now: Doubles, found: Any) -> Pace:
     """From the cube: `typical`, each road's log speed, and `now`, each piece's speed at its time."""
     road: Ints = found.pieces.road
-    along: Doubles = found.course.along
-    piece: Ints = found.course.piece
-    cell: Ints = found.course.cell
+    along: Doubles = found.line.along
+    piece: Ints = found.line.piece
+    section: Ints = found.line.section
     nodes: Index = along.shape[0]
     result = np.empty((7, nodes))
     result[:4, :1] = 0
@@ -153,8 +153,8 @@ def read(sums: FloatRows, first_cell: Ints, typical: Floats, now: Doubles, found
             usual = expf(typical[road[p]])
             per_usual, slowed, sped_up = 1 / usual, usual / now[p], now[p] / usual
         seen: cython.p_float = cython.address(nothing[0])
-        if first_cell[road[p]] >= 0:
-            seen = cython.address(sums[first_cell[road[p]] + cell[v], 0])
+        if first_section[road[p]] >= 0:
+            seen = cython.address(sums[first_section[road[p]] + section[v], 0])
         metres_seen, seconds_seen = seen[METRES] + PRIOR_M, seen[PACE] + PRIOR_M * per_usual
         per_metre = 1 / metres_seen
         mean = seconds_seen * per_metre
