@@ -1,5 +1,9 @@
 """`pg-retrace report`, as a reader meets it in headless Chromium."""
 
+import base64
+import gzip
+import json
+import re
 import shutil
 from datetime import timedelta
 
@@ -136,7 +140,7 @@ def test_the_controls_colour_the_map(db, path, view):
 
 
 def test_a_road_shows_its_day_and_names_stay_text(db, path, view):
-    report(db, path, "--title", MARKUP)
+    report(db, path, "--title", MARKUP, "--trips", "3")
     page = view()
     page.mouse.move(*eastbound_lane(page))
     expect(page.locator(".leaflet-tooltip")).to_have_text(f"{MARKUP}, eastbound\n12 km/h, 1 passage")
@@ -152,7 +156,7 @@ def test_a_road_shows_its_day_and_names_stay_text(db, path, view):
 
 
 def test_trips_and_quality_account_for_the_fixes(db, path, view):
-    report(db, path)
+    report(db, path, "--trips", "3")
     page = view()
     page.locator("#trip").select_option(label=f"Vehicle {MARKUP}, 2024-05-06 10:00–10:05")
     trip = figures(page, "trip-figures")
@@ -178,6 +182,27 @@ def test_trips_can_come_from_a_query_in_any_srid(db, path, view):
     assert view().locator("#trip option").all_inner_texts() == ["Vehicle mine, 2024-05-06 14:00–14:01"]
 
 
+def contents(path):
+    """The data in the file, whether the page shows it or not."""
+    packed = re.search(r'type="application/gzip">(.*?)<', path.read_text())[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def test_trips_are_in_the_file_only_if_asked_for(db, path):
+    def traces():
+        data = json.dumps(contents(path))
+        patterns = {"vehicle": "sparse", "place": r"\b52\.0\d", "clock": r"\d\d:\d\d", "epoch": r"\b171\d{7}"}
+        return {name for name, pattern in patterns.items() if re.search(pattern, data)}
+
+    assert report(db, path) == 0
+    assert (contents(path)["trips"], traces(), "sparse" in path.read_text()) == ([], set(), False)
+    write_report(db, path)
+    assert (contents(path)["trips"], traces()) == ([], set())
+    for options in (["--trips", "3"], ["--fixes", 'TABLE "<b id=planted>%s"']):
+        report(db, path, *options)
+        assert traces() == {"vehicle", "place", "clock", "epoch"}
+
+
 @pytest.mark.parametrize(("role", "trip_count"), [("retrace_reader", 12), ("postgres", 0)])
 def test_single_vehicles_can_be_left_out(db, path, view, role, trip_count):
     with psycopg.connect(
@@ -198,7 +223,7 @@ def test_without_roads_there_are_trips_and_quality(dsn, path, view, capsys):
         drive(EAST, every=30).insert(db)
         db.execute("SELECT retrace.add_source('fixes')")
         refresh(db)
-        report(db, path)
+        report(db, path, "--trips", "1")
     page = view()
     expect(page.locator("#speeds")).to_be_hidden()
     assert figures(page, "trip-figures")["Kept"] == "4"

@@ -17,14 +17,15 @@ def command(
         typer.Option(metavar="WEST SOUTH EAST NORTH", help="Map only the roads in this box, in degrees."),
     ] = None,
     trips: Annotated[
-        int, typer.Option(min=0, max=200, help="How many trips to show. 0 leaves single vehicles out.")
-    ] = 12,
+        int | None,
+        typer.Option(min=0, max=200, help="Add this many trips, with their vehicles' ids, places and times."),
+    ] = None,
     fixes: Annotated[
         str | None,
-        typer.Option(metavar="QUERY", help="Take the trips from this query, as for retrace.restore."),
+        typer.Option(metavar="QUERY", help="Add trips from this query, as for retrace.restore."),
     ] = None,
 ) -> None:
-    """Write one HTML file, which works offline: speeds on a map, restored trips, and data quality."""
+    """Write one HTML file, which works offline: speeds on a map, and data quality."""
     from pg_retrace.report import write_report
 
     with connect(dsn) as connection, console.status("Writing the report"):

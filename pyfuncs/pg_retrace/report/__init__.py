@@ -20,13 +20,14 @@ def write_report(
     *,
     title: str | None = None,
     bbox: Box | None = None,
-    trip_count: int = 12,
+    trip_count: int | None = None,
     fixes: str | None = None,
 ) -> None:
     """Writes the report, whole or not at all. The connection must not be in a transaction.
 
-    `bbox` is west, south, east and north in degrees, and limits the map of speeds. The trips come from the
-    query `fixes`, which is as for `retrace.restore`, or else from the sources that the role may read.
+    `bbox` is west, south, east and north in degrees, and limits the map of speeds. Trips show single
+    vehicles, so there are none unless `trip_count` or `fixes` asks for them. They come from the query
+    `fixes`, which is as for `retrace.restore`, or else from the sources that the role may read.
     """
     write.check_target(path, [".html", ".htm"])
     with connection.transaction(), connection.cursor(row_factory=dict_row) as cursor:

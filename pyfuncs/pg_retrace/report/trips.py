@@ -7,10 +7,13 @@ from pg_retrace.report.network import Cursor
 from pg_retrace.report.resources import resource
 
 EVERY_S = 10
+TRIPS_OF_A_QUERY = 12
 MOST_ROWS = 2000  # of one trip
 
 
-def read(cursor: Cursor, count: int, fixes: str | None) -> list[dict[str, Any]]:
+def read(cursor: Cursor, count: int | None, fixes: str | None) -> list[dict[str, Any]]:
+    if count is None and fixes:
+        count = TRIPS_OF_A_QUERY
     if not count:
         return []
     trips = []
