@@ -78,7 +78,7 @@ class Bench:
             city for city in self.cities if pd.read_parquet(city / "test.parquet").speed_kmh.notna().any()
         ]
         self._last_refresh = Seconds(0, 0)
-        sources = [*REPOSITORY.glob("sql/*.sql"), *REPOSITORY.glob("pyfuncs/**/*.py"), Path(__file__)]
+        sources = [*REPOSITORY.glob("sql/*/*.sql"), *REPOSITORY.glob("pyfuncs/**/*.py"), Path(__file__)]
         self._version = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()
 
     def database(self, name: str, fill: Callable[[Connection], object] | None = None) -> Connection:

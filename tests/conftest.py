@@ -20,7 +20,7 @@ TEMPLATE = "retrace_template"
 
 @pytest.fixture(scope="session")
 def cluster():
-    with temporary_cluster() as running:
+    with temporary_cluster({"temp_file_limit": "256MB"}) as running:
         running.create_database(TEMPLATE)
         yield running
 

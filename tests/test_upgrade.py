@@ -13,10 +13,7 @@ import psycopg
 import pytest
 from psycopg import errors
 
-from learning import answers, learn_town, learned, one, rebuilt, refresh, rows
-from pg_retrace import __version__
-from pg_retrace.admin.installation import extension_files
-from pg_retrace.admin.upgrade import upgrade_scripts
+from learning import learned, one, rebuilt, refresh, rows
 
 RELEASED = Path(__file__).parent / "released"
 RELEASES = sorted(path.parent.name for path in RELEASED.glob("*/dump.sql.xz"))
@@ -25,7 +22,7 @@ CATALOG = [
     f"""SELECT oid::regprocedure::text, CASE WHEN prokind <> 'a' THEN pg_get_functiondef(oid) END,
                ARRAY(SELECT unnest(proacl)::text ORDER BY 1), obj_description(oid, 'pg_proc')
         FROM pg_proc WHERE pronamespace {IN_SCHEMA}""",
-    f"""SELECT relname, relkind, pg_get_viewdef(oid), pg_get_indexdef(oid), reloptions,
+    f"""SELECT relname, relkind, pg_get_viewdef(oid), pg_get_indexdef(oid), reloptions, relreplident,
                ARRAY(SELECT unnest(relacl)::text ORDER BY 1), obj_description(oid, 'pg_class')
         FROM pg_class WHERE relnamespace {IN_SCHEMA}""",
     f"""SELECT relname, attname, format_type(atttypid, atttypmod), attnotnull, attstorage,
@@ -36,32 +33,19 @@ CATALOG = [
     f"SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace {IN_SCHEMA}",
     f"""SELECT pg_get_triggerdef(pg_trigger.oid) FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
         WHERE relnamespace {IN_SCHEMA}""",
-    "SELECT extversion, unnest(extconfig)::regclass::text FROM pg_extension WHERE extname = 'retrace'",
+    """SELECT extversion, unnest(extconfig)::regclass::text, unnest(extcondition) FROM pg_extension
+       WHERE extname = 'retrace' """,
     """SELECT pg_describe_object(classid, objid, 0) FROM pg_depend JOIN pg_extension ON oid = refobjid
        WHERE extname = 'retrace' AND deptype = 'e'""",
 ]
+DASHBOARDS = """
+    CREATE VIEW cells AS TABLE retrace.tdc; CREATE VIEW state AS TABLE retrace.status;
+    CREATE VIEW feeds AS TABLE retrace.sources; CREATE VIEW paths AS TABLE retrace.trip_paths;
+    CREATE VIEW mended AS SELECT * FROM retrace.restore('TABLE fixes')"""
 
 
 def catalog(db):
     return [rows(db, query) for query in CATALOG]
-
-
-def test_an_update_reloads_every_routine_and_comment_and_keeps_the_data(db):
-    fresh = catalog(db)
-    learn_town(db)
-    db.execute("CREATE VIEW dashboard AS SELECT * FROM retrace.tdc_daily, retrace.status")
-    before = learned(db), answers(db)
-    db.execute(f"""
-        UPDATE pg_proc SET prosrc = 'of an older build' WHERE pronamespace {IN_SCHEMA} AND prokind <> 'a';
-        COMMENT ON VIEW retrace.status IS 'older';
-        CREATE OR REPLACE VIEW retrace._cube_dates AS SELECT current_date AS date, 0::numeric AS checksum""")
-    assert catalog(db) != fresh
-    db.execute("ALTER EXTENSION retrace UPDATE TO 'reload'; ALTER EXTENSION retrace UPDATE")
-    assert catalog(db) == fresh
-    assert (learned(db), answers(db)) == before
-    db.execute("DELETE FROM fixes WHERE vehicle_id = 2")
-    refresh(db)
-    assert learned(db) != before[0]
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -79,19 +63,26 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
     dump = re.sub(rb"^(CREATE SCHEMA retrace;|\\(un)?restrict .*)$", b"", read("dump.sql"), flags=re.M)
     subprocess.run(psql, input=dump, check=True, stdout=subprocess.DEVNULL)
     stored = learned(db)
-    assert all(stored.values()) and one(db, "SELECT count(*) FROM retrace._cube_changes")
+    assert all(stored.values()) and one(db, "SELECT count(*) FROM retrace._cube_queue")
+    db.execute(DASHBOARDS)
     db.execute("ALTER EXTENSION retrace UPDATE")
     assert catalog(db) == fresh
     assert learned(db) == stored
 
     # The release's own models give the release's own answers.
     for query, expected in json.loads(read("answers.json")).items():
-        assert np.median(np.abs(np.subtract(db.execute(query).fetchall(), expected))) < 1e-3
-    assert one(db, "SELECT count(*) FROM retrace.evaluate()")  # fits on trips that have no stored route
-    db.execute("DELETE FROM fixes WHERE vehicle_id = 2")
-    if way == "dump":
-        db.execute("SELECT retrace.relearn()")
+        assert np.abs(np.subtract(db.execute(query).fetchall(), expected)).max() < 0.01
+    assert one(db, "SELECT count(*) FROM retrace.evaluate()")
+
+    archived = "SELECT track FROM retrace._trips WHERE source_id = 2 AND started_at < '2024-05-07 00:00+02'"
+    tracks, copied = rows(db, archived), rows(db, "SELECT vehicle_id, ts FROM vans_restored")
+    db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh > 40; SELECT retrace.relearn('vans')")
     refresh(db)
+    assert tracks and rows(db, archived) == tracks
+    assert rows(db, "SELECT vehicle_id, ts FROM vans_restored") == copied
+    assert rows(db, "SELECT DISTINCT vehicle_id FROM retrace.trips WHERE source = 'public.vans'") == [("11",)]
+    assert one(db, "SELECT up_to_date FROM retrace.status")
+    db.execute("SELECT retrace.remove_source('vans')")
     assert learned(db) == rebuilt(db) != stored
 
 
@@ -131,32 +122,9 @@ def test_an_update_waits_for_the_step_of_a_running_refresh(cluster, db, dsn, rel
         update.result()
 
 
-def test_a_migration_that_changes_a_table(cluster, db, new_database, tmp_path):
-    """A release made up for the test, which adds a column and shows it in a view."""
-    script = extension_files()[f"retrace--{__version__}.sql"]
-    script = script.replace(
-        "    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),\n    timezone",
-        "    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),\n    city text,\n    timezone",
-    )
-    script = script.replace("AS timezone_is_set\n", "AS timezone_is_set, city\n")
-    (tmp_path / f"retrace--{__version__}--next.sql").write_text(
-        "ALTER TABLE retrace._settings ADD city text;\n"
-    )
-    for name, text in {"retrace--next.sql": script, **upgrade_scripts(tmp_path, script, "next")}.items():
-        (cluster.extensions / name).write_text(text)
-
-    learn_town(db)
-    before = learned(db)
-    db.execute("ALTER EXTENSION retrace UPDATE TO 'next'")
-    assert learned(db) == before
-    assert rows(db, "SELECT timezone, city FROM retrace.settings") == [("Europe/Berlin", None)]
-    with new_database() as dsn, psycopg.connect(dsn, autocommit=True) as fresh:
-        fresh.execute("DROP EXTENSION retrace; CREATE EXTENSION retrace VERSION 'next'")
-        assert catalog(db) == catalog(fresh)
-
-    # The package is still the old one.
-    db.execute("DELETE FROM fixes WHERE speed_kmh < 5")
-    for call in (answers, refresh):
-        with pytest.raises(errors.ObjectNotInPrerequisiteState, match="at version next") as caught:
-            call(db)
-        assert "ALTER EXTENSION retrace UPDATE" in caught.value.diag.message_hint
+@pytest.mark.parametrize("release", RELEASES)
+def test_calls_fail_clearly_until_the_update(cluster, db, release):
+    install_release(cluster, db, release)
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match=f"at version {release}") as caught:
+        db.execute("SELECT retrace.htb_restore_velocity(ST_Point(10, 52, 4326), now())")
+    assert "ALTER EXTENSION retrace UPDATE" in caught.value.diag.message_hint

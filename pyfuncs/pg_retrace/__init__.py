@@ -1,3 +1,3 @@
 """Repair vehicle GPS data inside PostgreSQL."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -3,12 +3,12 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 from pg_retrace import __version__
-from pg_retrace.admin.upgrade import upgrade_scripts
 from pg_retrace.errors import RetraceError
 
 PACKAGE = Path(str(files("pg_retrace")))
@@ -21,16 +21,26 @@ schema = retrace
 relocatable = false
 requires = 'postgis, plpython3u'
 """
+RUN_ONCE = "0_tables.sql"  # in each stage; every other file can be run again, and an update does so
+DROP_CACHES = "UPDATE retrace._state SET roads_token = DEFAULT, learned_token = DEFAULT;\n"
 
 
 def extension_files() -> dict[str, str]:
     """What belongs in the server's extension folder, by file name."""
-    script = "\n".join(path.read_text() for path in sorted((PACKAGE / "sql").glob("*.sql")))
-    return {
-        "retrace.control": CONTROL,
-        f"retrace--{__version__}.sql": script,
-        **upgrade_scripts(PACKAGE / "migrations", script, __version__),
+    scripts, handler = (
+        sorted((PACKAGE / "sql").glob("*/*.sql")),
+        (PACKAGE / "sql/plain_errors.txt").read_text(),
+    )
+
+    def joined(paths: Iterable[Path]) -> str:
+        return "\n".join(map(Path.read_text, paths)).replace("@plain_errors@", handler)
+
+    routines = joined(path for path in scripts if path.name != RUN_ONCE) + DROP_CACHES
+    migrations = {
+        path.name: path.read_text() + (routines if path.stem.endswith(f"--{__version__}") else "")
+        for path in (PACKAGE / "migrations").glob("retrace--*.sql")
     }
+    return {"retrace.control": CONTROL, f"retrace--{__version__}.sql": joined(scripts), **migrations}
 
 
 @dataclass(frozen=True)

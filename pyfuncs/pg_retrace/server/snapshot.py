@@ -19,7 +19,7 @@ from pg_retrace.core.traffic.cube import Cells, Cube
 from pg_retrace.core.traffic.streets import NO_CELLS, Streets, Traffic, lay_over
 from pg_retrace.server import arrays, version
 from pg_retrace.server.cache import shared
-from pg_retrace.server.calls import release_memory
+from pg_retrace.server.calls import entry, release_memory
 from pg_retrace.store import model
 
 
@@ -78,6 +78,7 @@ def _graph(token: str) -> Graph | None:
 
 
 @lru_cache(maxsize=1)
+@entry  # inside the cache, so that callers that run once a row need none
 def _knowledge(tokens: Tokens) -> Knowledge:
     roads, time = _graph(tokens.roads), clock()
     columns = shared(f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time))

@@ -1,0 +1,1 @@
+SELECT retrace._lock_out_batches();

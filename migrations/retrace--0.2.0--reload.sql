@@ -1,1 +1,0 @@
--- A step aside, so that the step back can reload the routines.

@@ -1,1 +1,0 @@
--- No table changes. The routines, views, comments and grants are appended at installation.

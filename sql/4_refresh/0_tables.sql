@@ -1,0 +1,45 @@
+CREATE TABLE retrace._refresh (
+    started_at timestamptz,
+    finished_at timestamptz,
+    error text,
+    roads_token uuid  -- of the roads in _surveyed_roads
+);
+INSERT INTO retrace._refresh DEFAULT VALUES;
+
+-- The roads that the units were learned on, or are queued for.
+CREATE TABLE retrace._surveyed_roads (road_id bigint, fingerprint bigint, extent box);
+SELECT pg_extension_config_dump('retrace._surveyed_roads', '');
+
+-- Unlogged, because a unit whose row is lost in a crash is just packed again.
+CREATE UNLOGGED TABLE retrace._packed (
+    unit_id bigint PRIMARY KEY,
+    fixes bigint NOT NULL,
+    fingerprint bytea NOT NULL,
+    refusal text,  -- why none of its fixes are learned
+    columns bytea  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, speeds and headings
+);
+ALTER TABLE retrace._packed ALTER columns SET STORAGE EXTERNAL;
+
+CREATE TABLE retrace._chores (
+    chore text PRIMARY KEY CHECK (chore IN ('fit', 'fold', 'tdc', 'warm'))
+);
+
+CREATE TABLE retrace.restored_copies (
+    source_id integer PRIMARY KEY,
+    copy regclass NOT NULL,
+    every interval,
+    method text,
+    fix_id name
+);
+SELECT pg_extension_config_dump('retrace.restored_copies', '');
+
+CREATE TABLE retrace._uncopied (
+    uncopied_id bigserial PRIMARY KEY,
+    source_id integer NOT NULL,
+    vehicle_id text NOT NULL,
+    date date NOT NULL,
+    fixes bigint NOT NULL,
+    UNIQUE (source_id, vehicle_id, date)
+);
+SELECT pg_extension_config_dump('retrace._uncopied', '');
+SELECT pg_extension_config_dump('retrace._uncopied_uncopied_id_seq', '');

@@ -1,0 +1,147 @@
+-- The first step of a refresh: changes to the sources and the roads become a backlog of units.
+
+-- A GPS receiver whose week counter has overflowed reports dates that are this many days early.
+CREATE OR REPLACE FUNCTION retrace._rollover_days() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 1024 * 7;
+
+CREATE OR REPLACE FUNCTION retrace._survey_source(source retrace.sources) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_security = off
+SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    zone CONSTANT text := retrace._use_local_time();
+    whole boolean;
+    touched bigint[];
+BEGIN
+    IF retrace._qualified_name(source.source) IS NULL THEN
+        RAISE 'source % no longer exists', source.name USING ERRCODE = 'undefined_table',
+        HINT = format('Create it again, or run: SELECT retrace.remove_source(%s)', source.source::oid);
+    END IF;
+    PERFORM retrace._watch(source);
+    DELETE FROM retrace._changes WHERE source_id = source.source_id AND timezone IS DISTINCT FROM zone;
+    whole := FOUND;
+    IF whole THEN
+        UPDATE retrace._units SET backlog = 0 WHERE source_id = source.source_id AND date >= source.archived_before;
+        DELETE FROM retrace._packed USING retrace._units WHERE _packed.unit_id = _units.unit_id AND source_id = source.source_id;
+        UPDATE retrace.sources SET fixes_without_vehicle = 0, fixes_without_time = 0 WHERE source_id = source.source_id;
+    END IF;
+    -- One statement, so that the notes taken away and the rows counted belong to the same moment.
+    EXECUTE format($sql$
+        WITH noted AS (DELETE FROM retrace._changes WHERE source_id = $1 AND timezone = $2 RETURNING *),
+        counted AS (%s),
+        strays AS (
+            UPDATE retrace.sources
+            SET fixes_without_vehicle = fixes_without_vehicle + (SELECT coalesce(sum(fixes), 0) FROM counted WHERE vehicle_id IS NULL),
+                fixes_without_time = fixes_without_time
+                    + (SELECT coalesce(sum(fixes), 0) FROM counted WHERE vehicle_id IS NOT NULL AND date IS NULL)
+            WHERE source_id = $1),
+        queued AS (
+            INSERT INTO retrace._units AS unit (source_id, vehicle_id, date, backlog)
+            SELECT $1, vehicle_id, date, greatest(fixes, 1) FROM counted
+            WHERE vehicle_id IS NOT NULL AND date >= $3 AND vehicle_id NOT IN (
+                SELECT vehicle_id FROM retrace.forgotten_vehicles WHERE coalesce(source_id, $1) = $1)
+            ORDER BY date, vehicle_id
+            ON CONFLICT (source_id, vehicle_id, date) DO UPDATE SET backlog = coalesce(unit.backlog, unit.fixes) + excluded.backlog
+            RETURNING unit_id)
+        SELECT ARRAY(SELECT unit_id FROM queued)$sql$,
+        CASE WHEN whole THEN retrace._count_query(source, source.name)
+             ELSE 'SELECT vehicle_id, date, sum(fixes) AS fixes FROM noted GROUP BY 1, 2' END)
+    INTO touched USING source.source_id, zone, source.archived_before;
+
+    -- Whether a day is a rollover depends on whether its vehicle has fixes 1024 weeks later.
+    touched := touched || ARRAY(
+        SELECT early.unit_id FROM retrace._units AS late, LATERAL (
+            SELECT unit_id FROM retrace._units
+            WHERE (source_id, vehicle_id, date) = (late.source_id, late.vehicle_id, late.date - retrace._rollover_days())
+              AND date >= source.archived_before OFFSET 0) AS early
+        WHERE late.unit_id = ANY (touched));
+    UPDATE retrace._units SET backlog = fixes WHERE unit_id = ANY (touched) AND backlog IS NULL;
+    DELETE FROM retrace._packed WHERE unit_id = ANY (touched);
+END $$;
+
+CREATE OR REPLACE VIEW retrace._road_fingerprints AS
+SELECT road_id,
+       hash_record_extended((road_id, source, target, class, speed_limit_kmh, length_m, bus_only, ST_AsBinary(geom)), 0) AS fingerprint,
+       geom::box AS extent
+FROM retrace.roads;
+
+-- Queues the units that came near a road that is new, changed or gone.
+CREATE OR REPLACE FUNCTION retrace._survey_roads() RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET work_mem = '64MB' AS $$
+DECLARE
+    reach CONSTANT float8 := 0.03;  -- degrees: further than a route strays from the fixes at its ends
+    changed bigint[];
+    places box[];
+BEGIN
+    UPDATE retrace._refresh SET roads_token = _state.roads_token
+    FROM retrace._state WHERE _refresh.roads_token IS DISTINCT FROM _state.roads_token;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    WITH present AS (TABLE retrace._road_fingerprints),
+    gone AS (
+        DELETE FROM retrace._surveyed_roads AS road
+        WHERE NOT EXISTS (SELECT FROM present WHERE (road_id, fingerprint) = (road.road_id, road.fingerprint))
+        RETURNING road_id, extent),
+    come AS (
+        INSERT INTO retrace._surveyed_roads SELECT road_id, fingerprint, extent FROM present AS road
+        WHERE NOT EXISTS (SELECT FROM retrace._surveyed_roads WHERE (road_id, fingerprint) = (road.road_id, road.fingerprint))
+        RETURNING extent)
+    SELECT ARRAY(SELECT road_id FROM gone),
+           -- Rounded outwards to a grid, which leaves few boxes however many roads have changed.
+           ARRAY(SELECT box(point(west, south) * point(reach, 0), point(east, north) * point(reach, 0)) FROM (
+               SELECT DISTINCT floor((extent[1])[0] / reach) - 1, floor((extent[1])[1] / reach) - 1,
+                               ceil((extent[0])[0] / reach) + 1, ceil((extent[0])[1] / reach) + 1
+               FROM (SELECT extent FROM gone UNION ALL SELECT extent FROM come) AS roads) AS cells (west, south, east, north))
+    INTO changed, places;
+
+    UPDATE retrace._units SET backlog = coalesce(backlog, fixes), fingerprint = NULL
+    WHERE extent && ANY (places)
+       OR unit_id IN (SELECT unit_id FROM retrace._traversals JOIN retrace._trips USING (trip_id) WHERE road_id = ANY (changed))
+       OR cardinality(places) > 0 AND (verdicts ? 'no_roads' OR NOT EXISTS (SELECT FROM retrace.roads));
+    UPDATE retrace._fitted SET outdated = true WHERE cardinality(places) > 0;
+END $$;
+
+-- A batch sees one state of the roads from start to end.
+CREATE OR REPLACE FUNCTION retrace._roads_changing() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK TABLE retrace.sources IN SHARE ROW EXCLUSIVE MODE;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER roads_changing BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON retrace.roads
+FOR EACH STATEMENT EXECUTE FUNCTION retrace._roads_changing();
+
+-- A source that cannot be read is set aside until the next survey, and the others go on.
+CREATE OR REPLACE FUNCTION retrace._set_aside(source retrace.sources, code text, message text, hint text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE retrace.sources SET error_code = code, error = message, error_hint = hint WHERE source_id = (_set_aside.source).source_id;
+END;
+
+CREATE OR REPLACE FUNCTION retrace._survey() RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    registered retrace.sources;
+    hint text;
+BEGIN
+    PERFORM retrace._lock_out_batches();
+    UPDATE retrace._refresh SET started_at = clock_timestamp(), error = NULL;
+    UPDATE retrace.sources SET error = NULL, error_hint = NULL, error_code = NULL WHERE error IS NOT NULL;
+    PERFORM retrace._find_sources();
+    PERFORM retrace._end_dropped_copies();
+    DELETE FROM retrace._changes WHERE source_id IS NULL;
+    IF FOUND THEN
+        INSERT INTO retrace._changes (source_id) SELECT source_id FROM retrace.sources;
+        PERFORM retrace._drop_spare_triggers();
+    END IF;
+    FOR registered IN SELECT * FROM retrace.sources ORDER BY source_id LOOP
+        BEGIN
+            PERFORM retrace._survey_source(registered);
+        EXCEPTION WHEN OTHERS THEN
+            GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+            PERFORM retrace._set_aside(registered, SQLSTATE, SQLERRM, hint);
+        END;
+    END LOOP;
+    DELETE FROM retrace._changes WHERE source_id NOT IN (SELECT source_id FROM retrace.sources);
+    PERFORM retrace._postpone_chores();
+    PERFORM retrace._take_handback();
+END $$;

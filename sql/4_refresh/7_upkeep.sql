@@ -1,0 +1,140 @@
+-- What an administrator calls now and then: settings, erasure, archiving and relearning.
+
+CREATE OR REPLACE FUNCTION retrace.configure(timezone text DEFAULT NULL, bin interval DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+#variable_conflict use_variable
+DECLARE
+    zone CONSTANT text := (SELECT name FROM pg_timezone_names WHERE timezone IS NOT NULL AND lower(name) = lower(timezone) LIMIT 1);
+    former retrace.settings;
+BEGIN
+    IF timezone IS NOT NULL AND zone IS NULL THEN
+        RAISE '"%" is not the name of a time zone', timezone USING ERRCODE = 'invalid_parameter_value',
+        HINT = 'Give a name from pg_timezone_names, such as ''Europe/Berlin''.';
+    ELSIF bin <> ALL (SELECT make_interval(mins => n) FROM generate_series(5, 60) AS n WHERE 1440 % n = 0) THEN
+        RAISE 'a bin cannot be % long', bin USING ERRCODE = 'invalid_parameter_value',
+        HINT = 'Give 5 to 60 whole minutes that divide a day, such as ''15 min''.';
+    END IF;
+    PERFORM retrace._lock_out_batches();
+    SELECT * INTO former FROM retrace.settings;
+    IF zone <> former.timezone AND EXISTS (SELECT FROM retrace._units JOIN retrace.sources USING (source_id) WHERE date < archived_before) THEN
+        RAISE 'the time zone cannot change, because archived days are cut at midnight in %', former.timezone
+        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Remove the archived sources first.';
+    END IF;
+    INSERT INTO retrace._settings AS stored (timezone, bin) VALUES (zone, bin)
+    ON CONFLICT (only_row) DO UPDATE SET timezone = coalesce(excluded.timezone, stored.timezone), bin = coalesce(excluded.bin, stored.bin);
+    IF (zone <> former.timezone OR bin <> former.bin) IS NOT TRUE THEN
+        RETURN;
+    END IF;
+
+    -- The cube is always the sum of the traversals by the clock in force.
+    DELETE FROM retrace._cube_changes;
+    DELETE FROM retrace._cube_queue;
+    DELETE FROM retrace._cube_daily;
+    DELETE FROM retrace._cube_weekly;
+    DELETE FROM retrace._cube_elsewhere;
+    DELETE FROM retrace._handbacks;
+    PERFORM retrace._change_cube(array_agg(trip_id), 1) FROM retrace._trips GROUP BY trip_id / 10000;
+    UPDATE retrace._fitted SET outdated = true;
+    INSERT INTO retrace._chores VALUES ('tdc') ON CONFLICT DO NOTHING;
+    PERFORM retrace._publish();
+    INSERT INTO retrace._changes (source_id) SELECT source_id FROM retrace.sources WHERE zone <> former.timezone;
+END $$;
+
+COMMENT ON FUNCTION retrace.configure IS
+'Sets the time zone (a name such as `Europe/Berlin`) and the length of an hour bin (5 to 60 minutes that divide a day). NULL leaves a setting as it is. The cube is filed anew at once. After a change of zone, the next `refresh` also cuts the fixes into the new local days.';
+
+CREATE OR REPLACE FUNCTION retrace._erase_units(unit_ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    PERFORM retrace._take_handback();  -- or it would later replace the model that is fitted here
+    PERFORM retrace._erase_trips(array_agg(unit_id)) FROM unnest(unit_ids) AS unit_id GROUP BY unit_id / 1000;
+    DELETE FROM retrace._packed WHERE unit_id = ANY (unit_ids);
+    DELETE FROM retrace._units WHERE unit_id = ANY (unit_ids);
+    UPDATE retrace._fitted SET outdated = true WHERE unit_ids <> '{}';
+    PERFORM retrace._publish();
+END $$;
+
+CREATE OR REPLACE FUNCTION retrace.remove_source(source regclass) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    removed CONSTANT integer := (retrace._locked_source(source)).source_id;
+BEGIN
+    PERFORM retrace._erase_units(ARRAY(SELECT unit_id FROM retrace._units WHERE source_id = removed));
+    DELETE FROM retrace.sources WHERE source_id = removed;
+    PERFORM retrace._drop_spare_triggers();
+    DELETE FROM retrace._changes WHERE source_id = removed;
+    DELETE FROM retrace.forgotten_vehicles WHERE source_id = removed;
+    DELETE FROM retrace.restored_copies WHERE source_id = removed;
+    PERFORM retrace._end_dropped_copies();
+END $$;
+
+COMMENT ON FUNCTION retrace.remove_source IS
+'Erases all that was learned from a source and takes the triggers off it. Its rows, and its restored copy, stay as they are.';
+
+CREATE OR REPLACE FUNCTION retrace.forget_vehicle(vehicle_id anycompatible, source regclass DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+#variable_conflict use_column
+DECLARE
+    forgotten CONSTANT text := forget_vehicle.vehicle_id::text;
+    only_source CONSTANT integer := CASE WHEN source IS NOT NULL THEN (retrace._locked_source(source)).source_id END;
+    source_ids integer[];
+    unit_ids bigint[];
+    erased bigint;
+    kept regclass;
+BEGIN
+    IF forgotten IS NULL THEN
+        RAISE 'vehicle_id must not be NULL' USING ERRCODE = 'null_value_not_allowed';
+    END IF;
+    PERFORM retrace._lock_out_batches();
+    PERFORM retrace._end_dropped_copies();
+    INSERT INTO retrace.forgotten_vehicles VALUES (forgotten, only_source) ON CONFLICT DO NOTHING;
+    source_ids := ARRAY(SELECT source_id FROM retrace.sources WHERE source_id = coalesce(only_source, source_id));
+    SELECT coalesce(array_agg(unit_id), '{}'), coalesce(sum(fixes), 0) INTO unit_ids, erased
+    FROM retrace._units WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten;
+    PERFORM retrace._erase_units(unit_ids);
+    DELETE FROM retrace._changes WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten AND date IS NOT NULL;
+    DELETE FROM retrace._uncopied WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten;
+    FOR kept IN SELECT copy FROM retrace.restored_copies WHERE source_id = ANY (source_ids) LOOP
+        EXECUTE format('DELETE FROM %s WHERE vehicle_id = $1', kept) USING forgotten;
+    END LOOP;
+    RETURN erased;
+END $$;
+
+COMMENT ON FUNCTION retrace.forget_vehicle IS
+'Erases a vehicle from the trips, `traversals`, the cube, what is fitted on them and the restored copies, in every source or in one. Returns the number of its fixes that had been read. Its rows in the source stay, and are never learned from again. A TGAIN model that was trained on them has to be trained anew.';
+
+CREATE OR REPLACE FUNCTION retrace.archive_source(source regclass, before date) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    archived CONSTANT retrace.sources := retrace._locked_source(source);
+BEGIN
+    IF (before >= archived.archived_before AND before <= current_date) IS NOT TRUE THEN
+        RAISE 'cannot archive % before %', archived.name, before USING ERRCODE = 'invalid_parameter_value',
+        HINT = 'The date must not be in the future, nor earlier than sources.archived_before.';
+    ELSIF EXISTS (SELECT FROM retrace._units WHERE source_id = archived.source_id AND backlog IS NOT NULL AND date < before)
+       OR EXISTS (SELECT FROM retrace._uncopied WHERE source_id = archived.source_id AND date < before)
+       OR EXISTS (SELECT FROM retrace._changes WHERE source_id = archived.source_id
+                  AND (timezone IS NULL OR date >= archived.archived_before AND date < before)) THEN
+        RAISE '% has changes before % that are not learned yet', archived.name, before
+        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'First run: CALL retrace.refresh()';
+    END IF;
+    UPDATE retrace.sources SET archived_before = before WHERE source_id = archived.source_id;
+END $$;
+
+COMMENT ON FUNCTION retrace.archive_source IS
+'Keeps what was learned from a source before a local date, whatever happens to those rows from now on. Call it before deleting old fixes to save space; without it, deleted fixes are unlearned. It cannot be undone.';
+
+CREATE OR REPLACE FUNCTION retrace.relearn(source regclass DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    only_source CONSTANT integer := CASE WHEN source IS NOT NULL THEN (retrace._locked_source(source)).source_id END;
+BEGIN
+    PERFORM retrace._lock_out_batches();
+    UPDATE retrace._units SET backlog = coalesce(backlog, fixes), fingerprint = NULL WHERE source_id = coalesce(only_source, source_id);
+    INSERT INTO retrace._changes (source_id) SELECT source_id FROM retrace.sources WHERE source_id = coalesce(only_source, source_id);
+    UPDATE retrace._fitted SET outdated = true;
+    PERFORM retrace._postpone_chores();
+END $$;
+
+COMMENT ON FUNCTION retrace.relearn IS
+'Makes the next `refresh` read and learn one source, or all, from scratch. Until then, what was learned stays in use. It is needed only after changes that fire no trigger.';
