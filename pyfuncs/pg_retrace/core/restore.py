@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core import sphere
 from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.clean.prepare import Prepared, prepare
 from pg_retrace.core.estimate import gaps, htb, outcome, ticks
 from pg_retrace.core.estimate.htb import Corrections
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Array, Estimate, Fixes, Tracks
+from pg_retrace.core.schema import Array, Estimate, Fixes, Restored, Tracks
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
 
 STRETCH_M = 5e6
 CONTEXT_FIXES = 60
+OUTSIDE_TRIPS = {"trip": -1, "road": -1, "heading_deg": np.nan, "radius_m": np.nan, "shifted": False}
 
 Imputer = Callable[[Tracks], Estimate]
 
@@ -32,24 +32,6 @@ class Knowledge(NamedTuple):
         return self.streets.graph if self.streets else None
 
 
-class Restored(NamedTuple):
-    """Estimates for every row. Where a source is OBSERVED, the reported value stands instead."""
-
-    row: Array  # of the fixes; for an added row, the one before it
-    added: Array
-    t: Array
-    trip: Array  # -1 outside any trip
-    lon: Array
-    lat: Array
-    speed_kmh: Array
-    heading_deg: Array
-    road: Array  # index into the graph, or -1
-    position_source: Array  # Verdicts
-    speed_source: Array
-    radius_m: Array
-    shifted: Array  # the row's trip is shifted against the map
-
-
 def restore(
     fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None
 ) -> Restored:
@@ -62,35 +44,28 @@ def restore(
         estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
     else:
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
-    places = estimate.x, estimate.y, prepared.planes, tracks.trip
     off_road = Verdict.TGAIN if imputer else Verdict.MOTION
-    reported = outcome.report(prepared, tracks, rows, estimate, road, sphere.north(*places), off_road)
-    in_trips = Restored._make(
-        (rows, tracks.added, tracks.t, tracks.trip, *sphere.unproject(*places), *reported, shifted)
-    )
-    if len(prepared.rows) == len(fixes.t):
-        return in_trips
-    every_row = concatenate([in_trips, _left_out(fixes, prepared, in_trips)])
-    return take(every_row, np.lexsort((every_row.added, every_row.t, fixes.vehicle[every_row.row])))
+    restored = outcome.report(prepared, tracks, rows, estimate, road, shifted, off_road)
+    if len(prepared.rows) < len(fixes.t):
+        restored = concatenate([restored, _left_out(fixes, prepared, restored)])
+        restored = take(restored, np.lexsort((restored.added, restored.t, fixes.vehicle[restored.row])))
+    outcome.keep_observed(restored, fixes)
+    return restored
 
 
 def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
     """The estimate, and each row's road and whether its trip is shifted."""
 
-    def trace(some: Tracks) -> tuple[Array, ...]:
+    def trace(some: Tracks, inner: slice) -> tuple[Estimate, Array, Array]:
         scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
         estimate, road = htb.estimate(scene, knowledge.corrections)
-        return *estimate, road, scene.shifted.take(some.trip)
+        return take(estimate, inner), road[inner], scene.shifted.take(some.trip[inner])
 
-    if cuts := gaps.milestones(tracks, STRETCH_M):
-        parts = [
-            [column[inner] for column in trace(take(tracks, context))]
-            for context, inner in _stretches(tracks, cuts)
-        ]
-        *columns, road, shifted = map(np.concatenate, zip(*parts, strict=True))
-    else:
-        *columns, road, shifted = trace(tracks)
-    return Estimate(*columns), road, shifted
+    if not (cuts := gaps.milestones(tracks, STRETCH_M)):
+        return trace(tracks, slice(None))
+    parts = (trace(take(tracks, context), inner) for context, inner in _stretches(tracks, cuts))
+    estimates, roads, shifted = zip(*parts, strict=True)
+    return concatenate(list(estimates)), np.concatenate(roads), np.concatenate(shifted)
 
 
 def _stretches(tracks: Tracks, cuts: list[int]) -> Iterator[tuple[slice, slice]]:
@@ -115,24 +90,17 @@ def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
     original = prepared.original[rows]
     repeated = place[original]
 
-    def copied(column: Array, empty: float) -> Array:
+    def copied(name: str, empty: float) -> Array:
+        column = getattr(in_trips, name)
         return np.asarray(np.append(column, np.array(empty, column.dtype))[repeated])
 
-    def as_original(verdict: Array, reported: Array, restored: Array) -> Array:
-        return np.where(verdict[original] == Verdict.OBSERVED, reported[original], copied(restored, np.nan))
-
-    return Restored(
-        rows,
-        np.zeros(len(rows), bool),
-        fixes.t[rows],
-        copied(in_trips.trip, -1),
-        as_original(prepared.position, fixes.lon, in_trips.lon),
-        as_original(prepared.position, fixes.lat, in_trips.lat),
-        as_original(prepared.speed, fixes.speed_kmh, in_trips.speed_kmh),
-        copied(in_trips.heading_deg, np.nan),
-        copied(in_trips.road, -1),
-        prepared.position[rows],
-        prepared.speed[rows],
-        copied(in_trips.radius_m, np.nan),
-        copied(in_trips.shifted, False),
-    )
+    columns = {name: copied(name, empty) for name, empty in OUTSIDE_TRIPS.items()}
+    for name, verdict in (
+        ("lon", prepared.position),
+        ("lat", prepared.position),
+        ("speed_kmh", prepared.speed),
+    ):
+        observed = verdict[original] == Verdict.OBSERVED
+        columns[name] = np.where(observed, getattr(fixes, name)[original], copied(name, np.nan))
+    sources = {"position_source": prepared.position[rows], "speed_source": prepared.speed[rows]}
+    return Restored(rows, np.zeros(len(rows), bool), fixes.t[rows], **columns, **sources)

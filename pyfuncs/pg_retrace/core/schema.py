@@ -1,4 +1,4 @@
-"""The column sets that flow through the core. NaN marks a missing number."""
+"""The named columns of fixes and of results, declared once for every layer. NaN marks a missing number."""
 
 from typing import Any, NamedTuple
 
@@ -15,8 +15,26 @@ class Fixes(NamedTuple):
     t: Array  # float64 seconds since 1970; the other columns are float64 too
     lon: Array
     lat: Array
-    speed_kmh: Array
+    speed_kmh: Array  # this and any below are READINGS
     heading_deg: Array
+
+
+class Input(NamedTuple):
+    """A column of a fix, as SQL gives it."""
+
+    name: str
+    sql_type: str  # that it is cast to
+    optional: bool
+
+
+# The numbers that a device may report beside a position. They have the same names in SQL.
+READINGS = tuple(name for name in Fixes._fields if name not in ("vehicle", "t", "lon", "lat"))
+INPUTS = (
+    Input("ts", "timestamptz", False),
+    Input("geom", "geometry", False),
+    *(Input(name, "float8", True) for name in READINGS),
+    Input("fix_id", "int8", True),
+)
 
 
 class Tracks(NamedTuple):
@@ -39,6 +57,30 @@ class Estimate(NamedTuple):
     speed: Array  # m/s
     heading: Array
     radius: Array  # metres; holds the true position nine times in ten
+
+
+class Restored(NamedTuple):
+    """The result. Where a source is OBSERVED, the value is the reported one, bit for bit."""
+
+    row: Array  # of the fixes; for an added row, the one before it
+    added: Array
+    t: Array
+    trip: Array  # from 0 for each vehicle; -1 outside any trip
+    lon: Array
+    lat: Array
+    speed_kmh: Array
+    heading_deg: Array
+    road: Array  # index into the graph, or -1
+    position_source: Array  # Verdicts
+    speed_source: Array
+    radius_m: Array
+    shifted: Array  # the row's trip is shifted against the map
+
+
+def fixes_of(vehicle: Array, t: Array, lon: Array, lat: Array, **readings: Array) -> Fixes:
+    """Readings that are not given are missing."""
+    missing = {name: np.full(len(t), np.nan) for name in READINGS if name not in readings}
+    return Fixes(vehicle, t, lon, lat, **readings, **missing)
 
 
 def in_order(fixes: Fixes, *last_resort: Array) -> Array | None:

@@ -2,6 +2,7 @@
 
 The files lie among the server's temporary ones, so a restart clears them and backups skip them. Each is
 named by a token for its content, and so never changes. Any of them can be deleted at any time.
+One file holds many arrays: mapping a `.npy` file for each makes a first call 4 to 12 % slower.
 """
 
 import contextlib

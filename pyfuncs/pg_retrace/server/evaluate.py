@@ -1,13 +1,13 @@
 """`retrace.evaluate`."""
 
 from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.clean.coordinates import Check
 from pg_retrace.core.schema import Fixes
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import evaluate
 from pg_retrace.learn.evaluate import Score
 from pg_retrace.server import points, query, snapshot, trips
 from pg_retrace.server.calls import entry
-from pg_retrace.server.coordinates import Check
 
 
 @entry

@@ -5,21 +5,22 @@ from typing import Any
 
 import plpy
 
+from pg_retrace.core.schema import INPUTS
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import snapshot
 from pg_retrace.server.points import Packed, check_size
 
 BATCH_ROWS = 16_000
 
-NUMBERS = ("smallint", "integer", "bigint", "real", "double precision", "numeric")
-# For each column that is read: the types that it may have.
-COLUMN_TYPES = {
-    "ts": ("timestamp with time zone", "timestamp without time zone"),
-    "geom": ("geometry", "geography"),
-    "speed_kmh": NUMBERS,
-    "heading_deg": NUMBERS,
-    "fix_id": (*NUMBERS[:3], "numeric"),
+INTEGERS = ("smallint", "integer", "bigint")
+# For each SQL type of INPUTS: the types that a user's column may have.
+ACCEPTED = {
+    "timestamptz": ("timestamp with time zone", "timestamp without time zone"),
+    "geometry": ("geometry", "geography"),
+    "float8": (*INTEGERS, "real", "double precision", "numeric"),
+    "int8": (*INTEGERS, "numeric"),
 }
+COLUMN_TYPES = {column.name: ACCEPTED[column.sql_type] for column in INPUTS}
 
 
 def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[list[str | None], Packed]]:
@@ -39,10 +40,8 @@ def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[
 
 
 def _joined(vehicles: list[dict[str, Any]]) -> tuple[list[str | None], Packed]:
-    def column(name: str) -> list[Any]:
-        return [vehicle[name] for vehicle in vehicles] if name in vehicles[0] else []
-
-    return column("name"), Packed(b"".join(column("points")), *map(column, Packed._fields[1:]))
+    columns = {name: [vehicle[name] for vehicle in vehicles] for name in vehicles[0] if name != "ticks"}
+    return columns.pop("name"), columns
 
 
 def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
@@ -50,9 +49,10 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
     source = f"(\n{query.rstrip().rstrip(';')}\n) AS given"
     types, postgis = _column_types(source), snapshot.postgis()
     ts = "ts" if types["ts"] == COLUMN_TYPES["ts"][0] else f"ts AT TIME ZONE {plpy.quote_literal(timezone)}"
-    casts = {"speed_kmh": "float8", "heading_deg": "float8", "fix_id": "int8"}
     numbers = {"ordinal": "pg_catalog.row_number() OVER ()", "ts": ts}
-    numbers |= {name: f"{name}::pg_catalog.{cast}" for name, cast in casts.items() if name in types}
+    numbers |= {
+        name: f"{name}::pg_catalog.{cast}" for name, cast, optional in INPUTS if optional and name in types
+    }
     sent = [f"retrace._bytes(pg_catalog.array_agg({name})) AS {name}" for name in numbers]
     ticks = "0"
     if every_s:
@@ -60,7 +60,7 @@ def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
         ticks = f"pg_catalog.date_part('epoch', max(ts) {finite} - min(ts) {finite}) / {every_s!r}"
     return f"""
         SELECT name, {ticks} AS ticks,
-               pg_catalog.string_agg(coalesce({postgis}.ST_AsEWKB(geom), '\\x02'), ''::bytea) AS points,
+               pg_catalog.string_agg(coalesce({postgis}.ST_AsEWKB(geom), '\\x02'), ''::bytea) AS geom,
                {", ".join(sent)}
         FROM (SELECT vehicle_id::text COLLATE "C" AS name, geom::{postgis}.geometry,
                      {", ".join(f"{value} AS {name}" for name, value in numbers.items())}
@@ -76,7 +76,7 @@ def _column_types(source: str) -> dict[str, str]:
         raise RetraceError(str(error), hint, "42601") from None
     names = snapshot.plan("SELECT retrace._type_names($1) AS names", "oid[]").execute([result.coltypes()])
     types = dict(zip(result.colnames(), names[0]["names"], strict=True))
-    for name in ("vehicle_id", "ts", "geom"):
+    for name in ("vehicle_id", *(column.name for column in INPUTS if not column.optional)):
         if name not in types:
             raise RetraceError(
                 f'the query has no column "{name}"; its columns are: {", ".join(types)}',

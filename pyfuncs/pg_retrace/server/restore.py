@@ -6,11 +6,11 @@ import numpy as np
 import plpy
 
 from pg_retrace.core import restore
+from pg_retrace.core.clean.coordinates import Check
 from pg_retrace.core.restore import Imputer
 from pg_retrace.errors import LimitError, RetraceError
 from pg_retrace.server import points, query, rows, snapshot
 from pg_retrace.server.calls import entry, reporting
-from pg_retrace.server.coordinates import Check
 from pg_retrace.server.points import Packed
 from pg_retrace.server.rows import Row
 
@@ -37,7 +37,7 @@ def from_query(text: str, every_s: float | None, method: str | None, model: str)
 def from_arrays(
     ts: bytes, ewkb: bytes, speed_kmh: bytes, heading_deg: bytes, method: str, model: str
 ) -> list[Row]:
-    packed = points.one_vehicle(ts, ewkb, speed_kmh, heading_deg)
+    packed = points.one_vehicle(ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     call = Call(None, method, model)
     result = list(call.restore([None], packed))
     call.finish()

@@ -3,6 +3,7 @@
 import numpy as np
 import plpy
 
+from pg_retrace.core.clean.coordinates import Check
 from pg_retrace.core.clean.prepare import Prepared, prepare
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match
@@ -11,25 +12,24 @@ from pg_retrace.core.verdicts import NAMES
 from pg_retrace.errors import RetraceError
 from pg_retrace.server import arrays, points, snapshot
 from pg_retrace.server.calls import entry
-from pg_retrace.server.coordinates import Check
-from pg_retrace.server.points import Packed, Reported
+from pg_retrace.server.points import Reported
 
 Columns = dict[str, object]
 
 
-def _prepare(graph: Graph | None, packed: Packed) -> tuple[Prepared, Reported]:
+def _prepare(graph: Graph | None, **columns: bytes | None) -> tuple[Prepared, Reported]:
     check = Check(graph)
-    fixes, reported = points.read(packed, check)
+    fixes, reported = points.read(points.one_vehicle(**columns), check)
     check.finish()
     return prepare(fixes, graph.origin if graph else None), reported
 
 
 @entry
 def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
-    prepared, reported = _prepare(None, points.one_vehicle(ts, ewkb, speed_kmh, heading_deg))
+    prepared, reported = _prepare(None, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     trip = np.zeros(len(prepared.position), np.int64)
     trip[prepared.rows] = prepared.tracks.trip + 1
-    order = reported.ordinal.argsort()
+    order = reported.values["ordinal"].argsort()
     columns = {"trip": trip[prepared.original], "on_position": prepared.position, "on_speed": prepared.speed}
     return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
@@ -39,7 +39,7 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
     streets = snapshot.knowledge().streets
     if streets is None:
         raise RetraceError("there are no roads to match to", "Run pg-retrace import-roads first.", "55000")
-    prepared, _ = _prepare(streets.graph, points.one_vehicle(ts, ewkb, speed_kmh, heading_deg))
+    prepared, _ = _prepare(streets.graph, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     found = match(streets.graph, streets.matcher, prepared.tracks, prepared.on_map)
     if found.shifted.any():
         plpy.warning(

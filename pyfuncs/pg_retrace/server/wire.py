@@ -110,11 +110,10 @@ def number(data: Buffer, at: Index, size: Index, little_endian: cython.bint) -> 
     return value
 
 
-def read_points(ewkb: Buffer, given: Array) -> tuple[Array, tuple[int, int] | None, bool]:
+def read_points(ewkb: Buffer, given: Array) -> tuple[dict[str, Array], tuple[int, int] | None]:
     """From joined points, one for each element of `given`, which is set to whether the point is there.
 
-    Returns x, y, z and m as a (4, rows) array, the first SRID and another if there is one, and whether
-    there is any z or m.
+    Returns x and y, with z and m if any point has either, and the first SRID and another if there is one.
     """
     is_given: Bytes = given.view(np.uint8)
     coordinates = np.empty((4, is_given.shape[0]))
@@ -155,4 +154,5 @@ def read_points(ewkb: Buffer, given: Array) -> tuple[Array, tuple[int, int] | No
             elif srid != first and other != 0:
                 other = srid
             beyond_plane = beyond_plane or kind >> 30 != 0
-    return coordinates, (first, other) if first >= 0 else None, beyond_plane
+    axes = dict(zip("xyzm" if beyond_plane else "xy", coordinates, strict=False))
+    return axes, (first, other) if first >= 0 else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import expand
-from pg_retrace.core.schema import Array, Fixes
+from pg_retrace.core.schema import Array, Fixes, fixes_of
 from pg_retrace.errors import RetraceError
 
 FORMAT = b"T1"
@@ -52,13 +52,13 @@ def unpack(tracks: list[bytes]) -> Fixes:
     ):
         raise RetraceError("a stored trip has an unknown format", "Install the newest pg-retrace.", "XX001")
     records = np.frombuffer(b"".join(memoryview(track)[len(FORMAT) :] for track in tracks), RECORD)
-    return Fixes(
+    return fixes_of(
         expand(np.array([size(track) for track in tracks], np.int64))[0],
         records["t"].astype(float),
         records["lon"] / STEPS_PER_DEGREE,
         records["lat"] / STEPS_PER_DEGREE,
-        records["speed_kmh"].astype(float),
-        records["heading_deg"].astype(float),
+        speed_kmh=records["speed_kmh"].astype(float),
+        heading_deg=records["heading_deg"].astype(float),
     )
 
 

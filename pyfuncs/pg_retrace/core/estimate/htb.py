@@ -88,7 +88,7 @@ def estimate(scene: Scene, corrections: Corrections) -> tuple[Estimate, Array]:
         features, guess = scene.fusion_evidence(rows)
         out = predict(corrections.fusion, features) if corrections.fusion else np.zeros((len(rows), 5), "f4")
         outcome.apply(rows, guess, out, corrections, scene.gaps.case, road, estimates)
-    return Estimate(*estimates), road
+    return estimates, road
 
 
 def _blocks(rows: int) -> list[slice]:

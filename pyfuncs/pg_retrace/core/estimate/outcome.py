@@ -8,29 +8,34 @@ import numpy as np
 from cython.cimports.libc.math import NAN, atan2, expf, floor, isnan, pi
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Index, Ints, Longs
 
+from pg_retrace.core import sphere
 from pg_retrace.core.clean.detector import MAX_SPEED
-from pg_retrace.core.schema import Array, Estimate, Tracks
+from pg_retrace.core.schema import Array, Estimate, Fixes, Restored, Tracks
 from pg_retrace.core.verdicts import Verdict
 
 # The network's outputs, and their units.
+Output = cython.struct(
+    ahead=cython.float, left=cython.float, pull=cython.float, speed=cython.float, radius=cython.float
+)
 AHEAD, LEFT, PULL, SPEED, RADIUS = range(5)
 SPEED_SCALE = 2.0  # m/s
 RADIUS_SCALES = 2.5  # the radius that holds nine in ten, in units of the scale, before any training
 
 STANDING = cython.declare(cython.double, 0.1)  # m/s; a slower vehicle's direction is only that of the noise
+OBSERVED = cython.declare(cython.uchar, Verdict.OBSERVED)
 MISSING = cython.declare(cython.uchar, Verdict.MISSING)
 ROAD = cython.declare(cython.uchar, Verdict.ROAD)
 SINGLE_FIX = cython.declare(cython.uchar, Verdict.SINGLE_FIX)
 
 
-def begin(tracks: Tracks, smoothed: Any) -> tuple[Array, Array]:
-    """The five columns of an `Estimate` for the rows that lack nothing, and the other rows."""
+def begin(tracks: Tracks, smoothed: Any) -> tuple[Estimate, Array]:
+    """The estimate for the rows that lack nothing, and the other rows."""
     x: Doubles = tracks.x
     speed: Doubles = tracks.speed
     vx: Doubles = smoothed.vx
     vy: Doubles = smoothed.vy
-    estimates = np.array([smoothed.x, smoothed.y, tracks.speed, smoothed.sigma, smoothed.sigma])
-    heading: Doubles = estimates[3]
+    estimate = Estimate(*np.array([smoothed.x, smoothed.y, tracks.speed, smoothed.sigma, smoothed.sigma]))
+    heading: Doubles = estimate.heading
     others = np.empty(x.shape[0], np.int32)
     other: Ints = others
     count: Index = 0
@@ -40,20 +45,26 @@ def begin(tracks: Tracks, smoothed: Any) -> tuple[Array, Array]:
             count += 1
         else:
             heading[i] = atan2(vx[i], vy[i])
-    return estimates, others[:count]
+    return estimate, others[:count]
 
 
 def apply(
-    rows: Ints,
-    guess: Any,
-    out: FloatRows,
-    corrections: Any,
-    case: Ints,
-    road: Ints,
-    estimates: cython.double[:, ::1],
+    rows: Ints, guess: Any, outputs: FloatRows, corrections: Any, case: Ints, road: Ints, estimate: Estimate
 ) -> None:
-    """Writes these rows of `estimates`, whose five columns are those of an `Estimate`."""
-    guesses: cython.double[:, ::1] = guess.x.base
+    """Writes these rows of the estimate."""
+    guess_x: Doubles = guess.x
+    guess_y: Doubles = guess.y
+    east: Doubles = guess.east
+    north: Doubles = guess.north
+    pull_ahead: Doubles = guess.pull_ahead
+    pull_left: Doubles = guess.pull_left
+    scale: Doubles = guess.scale
+    guess_speed: Doubles = guess.speed
+    x: Doubles = estimate.x
+    y: Doubles = estimate.y
+    speed: Doubles = estimate.speed
+    heading: Doubles = estimate.heading
+    radius: Doubles = estimate.radius
     position_gain: Doubles = corrections.position_gain
     speed_gain: Doubles = corrections.speed_gain
     radius_gain: Doubles = corrections.radius_gain
@@ -61,60 +72,97 @@ def apply(
     speed_scale: float = SPEED_SCALE
     radius_scales: float = RADIUS_SCALES
     for r in range(rows.shape[0]):
-        i = rows[r]
-        x, y, east, north = guesses[0, r], guesses[1, r], guesses[2, r], guesses[3, r]
-        pull_ahead, pull_left, scale, speed = guesses[4, r], guesses[5, r], guesses[6, r], guesses[7, r]
-        ahead = position_gain[case[i]] * scale * (out[r, 0] + out[r, 2] * pull_ahead)
-        left = position_gain[case[i]] * scale * (out[r, 1] + out[r, 2] * pull_left)
-        estimates[0, i], estimates[1, i] = x + ahead * east - left * north, y + ahead * north + left * east
-        estimates[2, i] = max(speed + speed_gain[case[i]] * speed_scale * out[r, 3], 0.0)
-        estimates[3, i] = atan2(east, north)
-        estimates[4, i] = radius_scales * scale * expf(radius_gain[case[i]] * min(out[r, 4], 5.0))
-        estimates[4, i] *= calibration[cython.cast(cython.int, road[i] >= 0), case[i]]
+        i, out = rows[r], cython.cast(cython.pointer[Output], cython.address(outputs[r, 0]))
+        ahead = position_gain[case[i]] * scale[r] * (out.ahead + out.pull * pull_ahead[r])
+        left = position_gain[case[i]] * scale[r] * (out.left + out.pull * pull_left[r])
+        x[i] = guess_x[r] + ahead * east[r] - left * north[r]
+        y[i] = guess_y[r] + ahead * north[r] + left * east[r]
+        speed[i] = max(guess_speed[r] + speed_gain[case[i]] * speed_scale * out.speed, 0.0)
+        heading[i] = atan2(east[r], north[r])
+        radius[i] = radius_scales * scale[r] * expf(radius_gain[case[i]] * min(out.radius, 5.0))
+        radius[i] *= calibration[cython.cast(cython.int, road[i] >= 0), case[i]]
 
 
 def report(
     prepared: Any,
     tracks: Tracks,
-    rows: Longs,
+    rows: Array,
     estimate: Estimate,
-    road: Ints,
-    north: Doubles,
-    off_road: cython.uchar,
-) -> tuple[Array, ...]:
-    """The columns of `Restored` from `speed_kmh` to `radius_m`.
+    roads: Array,
+    shifted: Array,
+    off_road: int,
+) -> Restored:
+    """The estimate in users' units, with its sources. `roads` is changed in place.
 
-    `rows` are those of the fixes behind the tracks, `north` is true north on the plane, and `off_road` is the
-    source of a value that was restored without a road.
+    `rows` are those of the fixes behind the tracks. `off_road` is the source of what has no road.
     """
+    places = estimate.x, estimate.y, prepared.planes, tracks.trip
+    lon, lat = sphere.unproject(*places)
+    speeds, headings, radii = np.array([estimate.speed, estimate.heading, estimate.radius], float)
+    restored = Restored(
+        row=rows, added=tracks.added, t=tracks.t, trip=tracks.trip.copy(), lon=lon, lat=lat, road=roads,
+        speed_kmh=speeds, heading_deg=headings, radius_m=radii, shifted=shifted,
+        position_source=prepared.position.take(rows), speed_source=prepared.speed.take(rows),
+    )  # fmt: skip
+    north: Doubles = sphere.north(*places)
     trip: Ints = tracks.trip
     x: Doubles = tracks.x
     added: Bytes = tracks.added.view(np.uint8)
-    position_verdict: Bytes = prepared.position
-    speed_verdict: Bytes = prepared.speed
-    n: Index = trip.shape[0]
-    reals, sources, roads = np.array(estimate[2:], float), np.empty((2, n), np.uint8), np.empty(n, np.int32)
-    real: cython.double[:, ::1] = reals
-    source: cython.uchar[:, ::1] = sources
-    on_road: Ints = roads
+    road: Ints = restored.road
+    speed: Doubles = restored.speed_kmh
+    heading: Doubles = restored.heading_deg
+    radius: Doubles = restored.radius_m
+    position_source: Bytes = restored.position_source
+    speed_source: Bytes = restored.speed_source
+    without_road: cython.uchar = off_road
     fastest: float = MAX_SPEED
     end: Index = 0
     positions: Index = 0  # in the trip; a single one has no speed or direction
-    for i in range(n):
+    for i in range(trip.shape[0]):
         if i == end:
             positions = 0
-            while end < n and trip[end] == trip[i]:
+            while end < trip.shape[0] and trip[end] == trip[i]:
                 positions += not isnan(x[end])
                 end += 1
-        speed, turns = real[0, i], (real[1, i] - north[i]) / (2 * pi)
-        real[0, i] = NAN if positions == 1 else 3.6 * (fastest if speed > fastest else speed)
-        real[1, i] = NAN if positions == 1 or speed < STANDING else 360 * (turns - floor(turns))
-        real[2, i] = real[2, i] if isnan(x[i]) else NAN
-        on_road[i] = -1 if positions == 1 else road[i]
-        source[0, i], source[1, i] = position_verdict[rows[i]], speed_verdict[rows[i]]
-        how = ROAD if road[i] >= 0 else off_road
-        if added[i] or source[0, i] == MISSING:
-            source[0, i] = how
-        if added[i] or source[1, i] == MISSING:
-            source[1, i] = SINGLE_FIX if positions == 1 else how
-    return reals[0], reals[1], roads, sources[0], sources[1], reals[2]
+        turns, how = (heading[i] - north[i]) / (2 * pi), ROAD if road[i] >= 0 else without_road
+        heading[i] = NAN if speed[i] < STANDING else 360 * (turns - floor(turns))
+        speed[i] = 3.6 * (fastest if speed[i] > fastest else speed[i])
+        radius[i] = radius[i] if isnan(x[i]) else NAN
+        if positions == 1:
+            speed[i], heading[i], road[i] = NAN, NAN, -1
+        if added[i] or position_source[i] == MISSING:
+            position_source[i] = how
+        if added[i] or speed_source[i] == MISSING:
+            speed_source[i] = SINGLE_FIX if positions == 1 else how
+    return restored
+
+
+def keep_observed(restored: Restored, fixes: Fixes) -> None:
+    """Puts sound reported values in place of their estimates, and numbers each vehicle's trips from 0, so
+    that no number depends on which vehicles share a call."""
+    row: Longs = restored.row
+    added: Bytes = restored.added.view(np.uint8)
+    position_source: Bytes = restored.position_source
+    speed_source: Bytes = restored.speed_source
+    copy_observed(restored.lon, fixes.lon, row, position_source)
+    copy_observed(restored.lat, fixes.lat, row, position_source)
+    copy_observed(restored.speed_kmh, fixes.speed_kmh, row, speed_source)
+    heading: Doubles = restored.heading_deg
+    reported_heading: Doubles = fixes.heading_deg
+    trip: Ints = restored.trip
+    vehicle: Ints = fixes.vehicle
+    numbered, first_trip = -1, 0  # the vehicle whose first trip is known, and that trip
+    for r in range(row.shape[0]):
+        if not added[r] and 0 <= reported_heading[row[r]] <= 360:
+            heading[r] = reported_heading[row[r]]
+        if trip[r] >= 0:
+            if vehicle[row[r]] != numbered:
+                numbered, first_trip = vehicle[row[r]], trip[r]
+            trip[r] -= first_trip
+
+
+@cython.cfunc
+def copy_observed(restored: Doubles, reported: Doubles, row: Longs, source: Bytes) -> None:
+    for r in range(row.shape[0]):
+        if source[r] == OBSERVED:
+            restored[r] = reported[row[r]]
