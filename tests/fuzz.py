@@ -19,7 +19,7 @@ import numpy as np
 
 from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.clean.prepare import prepare, prepare_sound
-from pg_retrace.core.match import path, traversals
+from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match_plainly
 from pg_retrace.core.restore import Knowledge, restore
 from pg_retrace.core.roads.graph import CLASSES, Roads, build
@@ -33,7 +33,7 @@ from pg_retrace.learn import fit
 from pg_retrace.learn.trips import extract_trips
 from pg_retrace.server import wire
 from pg_retrace.simulate.town import to_degrees
-from pg_retrace.store import model, route, track
+from pg_retrace.store import model, path, route, track
 
 ORIGINS = [(10, 52), (116.4, 39.9), (179.999, -16), (-180, 0), (0.001, 0.001), (30, 89.9), (-70, -89.99)]
 WILD = [np.nan, np.inf, -np.inf, 0, -0.0, -1, 5e-324, 1e-9, 90, -90, 180, 255, 360, 511, 1e9, 1e308, -1e308]
@@ -142,6 +142,19 @@ def check_extracted(fixes, extracted):
     assert ((passed.weight >= 0) & (passed.weight <= 1)).all(), "a weight is no share"
 
 
+def check_path(fixes, stored_route, graph):
+    lon, lat, t = path.trip_path(fixes, stored_route, graph)
+    assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
+
+
+def fuzz_path(rng, stored, graph):
+    """A reader can pass any bytes for a track and its route."""
+    for _ in range(3):
+        check_path(track.unpack([stored.track]), mutated(rng, stored.route or b""), graph)
+        with contextlib.suppress(RetraceError):
+            check_path(track.unpack_checked(mutated(rng, stored.track)), pick(rng, stored.route, None), graph)
+
+
 def fuzz_core(rng, tally):
     origin = pick(rng, *ORIGINS)
     roads, lines = make_roads(rng, origin)
@@ -153,9 +166,9 @@ def fuzz_core(rng, tally):
 
     extracted = extract_trips(fixes, graph)
     check_extracted(fixes, extracted)
-    for stored in extracted.tracks[:3]:
-        lon, lat, t = path.trip_path(stored, graph)
-        assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
+    for stored in list(map(track.Stored, extracted.tracks, extracted.routes))[:3]:
+        check_path(track.unpack([stored.track]), stored.route, graph)
+        fuzz_path(np.random.default_rng(list(stored.track[:40])), stored, graph)
     fitted = model.Model()
     if extracted.tracks and rng.random() < 0.05:
         fitted = model.loads(

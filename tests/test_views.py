@@ -151,7 +151,7 @@ def track_at(*seconds):
 )
 def test_bytes_that_are_no_track_are_refused(db, track):
     with pytest.raises(psycopg.DataError, match="not a stored trip"):
-        db.execute("SELECT retrace._track_path(%s)", [track])
+        db.execute("SELECT retrace._track_path(%s, '')", [track])
 
 
 def times(db, arguments="", junctions=CORRIDOR):

@@ -6,16 +6,16 @@ from pg_retrace.server import trips
 return trips.ends(track)
 $$;
 
-CREATE OR REPLACE FUNCTION retrace._python_track_path(track bytea) RETURNS bytea LANGUAGE plpython3u STABLE STRICT AS $$
+CREATE OR REPLACE FUNCTION retrace._python_track_path(track bytea, route bytea) RETURNS bytea LANGUAGE plpython3u STABLE STRICT AS $$
 from pg_retrace.server import trips
-return trips.path(track)
+return trips.path(track, route)
 $$;
 
 -- Its cost has the planner apply every other filter first.
-CREATE OR REPLACE FUNCTION retrace._track_path(track bytea) RETURNS geometry
+CREATE OR REPLACE FUNCTION retrace._track_path(track bytea, route bytea) RETURNS geometry
 LANGUAGE plpgsql STABLE STRICT COST 10000 SET search_path FROM CURRENT AS $$
 BEGIN
-    RETURN ST_GeomFromWKB(retrace._python_track_path(track), 4326);
+    RETURN ST_GeomFromWKB(retrace._python_track_path(track, route), 4326);
 @plain_errors@
 END $$;
 
@@ -25,7 +25,7 @@ SELECT trip_id, unit_id, started_at, ended_at, metres, stopped_s, _trips.source_
        date, (SELECT name FROM retrace.sources WHERE source_id = _trips.source_id) AS source,
        started_at AT TIME ZONE (SELECT timezone FROM retrace.settings) AS local_start,
        ended_at AT TIME ZONE (SELECT timezone FROM retrace.settings) AS local_end,
-       date_part('epoch', ended_at - started_at) AS duration_s
+       date_part('epoch', ended_at - started_at) AS duration_s, route
 FROM retrace._trips JOIN retrace._units USING (unit_id);
 
 -- OFFSET keeps the four coordinates to one call, and to none if a query leaves them out.
@@ -46,7 +46,8 @@ COMMENT ON COLUMN retrace.trips.end_lat IS 'Its latitude.';
 -- Here too, OFFSET makes it one call a trip, however often a query names the line.
 CREATE OR REPLACE VIEW retrace.trip_paths AS
 SELECT trip_id, source, vehicle_id, date, started_at, ended_at, local_start, local_end, metres, geom
-FROM retrace._dated_trips, LATERAL (SELECT retrace._track_path(track)::geometry(LineStringM, 4326) OFFSET 0) AS path (geom)
+FROM retrace._dated_trips,
+     LATERAL (SELECT retrace._track_path(track, coalesce(route, ''))::geometry(LineStringM, 4326) OFFSET 0) AS path (geom)
 WHERE fixes > 1;
 
 COMMENT ON VIEW retrace.trip_paths IS

@@ -10,15 +10,14 @@ from pg_retrace.core.schema import Array
 Table = TypeVar("Table", bound=tuple[Array, ...])
 
 
-def blank(kind: type[Table], rows: int, **given: Array) -> Table:
-    """A table for a kernel to fill. The columns that are not given are float64."""
-    names = kind._fields  # type: ignore[attr-defined]
-    return kind(*[given[name] if name in given else np.empty(rows) for name in names])
+def blank(kind: type[Table], rows: int) -> Table:
+    """A table of float64 for a kernel to fill."""
+    return kind(*np.empty((len(kind.__annotations__), rows)))
 
 
 def take(table: Table, rows: Array | slice) -> Table:
     """The same rows of every column."""
-    return type(table)(*(column[rows] for column in table))
+    return type(table)(*[column[rows] for column in table])
 
 
 def concatenate(tables: list[Table]) -> Table:

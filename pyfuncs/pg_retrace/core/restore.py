@@ -84,10 +84,10 @@ def _stretches(tracks: Tracks, cuts: list[int]) -> Iterator[tuple[slice, slice]]
 
 def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
     """Duplicates take the values of the row that they repeat. Other rows outside trips stay empty."""
-    place = np.full(len(fixes.t), -1)
+    cleaned, place = prepared.cleaned, np.full(len(fixes.t), -1)
     place[prepared.rows] = (~in_trips.added).nonzero()[0]
     rows = (place < 0).nonzero()[0]
-    original = prepared.original[rows]
+    original = cleaned.original[rows]
     repeated = place[original]
 
     def copied(name: str, empty: float) -> Array:
@@ -96,11 +96,11 @@ def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
 
     columns = {name: copied(name, empty) for name, empty in OUTSIDE_TRIPS.items()}
     for name, verdict in (
-        ("lon", prepared.position),
-        ("lat", prepared.position),
-        ("speed_kmh", prepared.speed),
+        ("lon", cleaned.position),
+        ("lat", cleaned.position),
+        ("speed_kmh", cleaned.speed),
     ):
         observed = verdict[original] == Verdict.OBSERVED
         columns[name] = np.where(observed, getattr(fixes, name)[original], copied(name, np.nan))
-    sources = {"position_source": prepared.position[rows], "speed_source": prepared.speed[rows]}
+    sources = {"position_source": cleaned.position[rows], "speed_source": cleaned.speed[rows]}
     return Restored(rows, np.zeros(len(rows), bool), fixes.t[rows], **columns, **sources)

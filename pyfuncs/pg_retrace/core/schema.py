@@ -37,6 +37,15 @@ INPUTS = (
 )
 
 
+class Cleaned(NamedTuple):
+    """What the detector says of each row of some `Fixes`."""
+
+    position: Array  # Verdicts
+    speed: Array
+    trip: Array  # -1 outside any
+    original: Array  # the row that it duplicates, or else itself
+
+
 class Tracks(NamedTuple):
     """Cleaned trips on a plane. Whatever cleaning rejected is missing here."""
 

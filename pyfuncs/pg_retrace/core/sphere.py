@@ -149,6 +149,14 @@ def north(x: Doubles, y: Doubles, axes: cython.double[:, :, ::1], which: Ints) -
     return angles
 
 
+class Points:
+    """The base of kernels that measure between rows. `point` holds their `vectors`."""
+
+    def metres(self, a: Index, b: Index) -> float:
+        p, q = cython.address(self.point[a, 0]), cython.address(self.point[b, 0])
+        return sqrt((p[0] - q[0]) ** 2 + (p[1] - q[1]) ** 2 + (p[2] - q[2]) ** 2)
+
+
 @cython.final
 @cython.cclass
 class Plane:

@@ -41,7 +41,7 @@ def extract_trips(fixes: Fixes, graph: Graph | None) -> Extraction:
     known = (~np.isnan(tracks.x)).nonzero()[0]
     starts = run_starts(tracks.trip[known])
     found = match_plainly(graph, tracks, prepared.on_map) if graph else None
-    keys, parked = stays.find(tracks, np.ones(count, bool))  # unlike the match, also of trips off the map
+    keys, parked = (found.keys, found.parked) if found else stays.find(tracks)
     sound = take(fixes, prepared.rows[known])._replace(speed_kmh=tracks.speed[known] * 3.6)
     trips = Trips(
         sound.t[starts[:-1]],
@@ -81,17 +81,17 @@ def _uses(graph: Graph | None, prepared: Prepared, found: Match | None, parked: 
         use[placed] = by_piece.take(found.line.piece.take(found.node[placed]))
     use[parked | (trips.metres < STUB_M).take(trip)] = Verdict.PARKED
     use[(trips.fixes == 1).take(trip)] = Verdict.SINGLE_FIX
-    frozen = prepared.speed.take(prepared.rows) == Verdict.FROZEN.value
+    frozen = prepared.cleaned.speed.take(prepared.rows) == Verdict.FROZEN.value
     use[frozen & (use != Verdict.LEARNED.value)] = Verdict.FROZEN
     return use
 
 
 def _verdicts(prepared: Prepared, use: Array) -> Array:
-    reason = prepared.position.copy()
+    reason = prepared.cleaned.position.copy()
     in_trips = reason.take(prepared.rows)
     reason[prepared.rows] = np.where(in_trips == Verdict.OBSERVED.value, use, in_trips)
     # Such a fix still teaches through its position, but the user should hear of the unit.
-    reason[(reason == Verdict.LEARNED.value) & (prepared.speed == Verdict.WRONG_UNIT.value)] = (
+    reason[(reason == Verdict.LEARNED.value) & (prepared.cleaned.speed == Verdict.WRONG_UNIT.value)] = (
         Verdict.WRONG_UNIT
     )
     return np.bincount(reason)

@@ -12,8 +12,9 @@ from pg_retrace.server import wire
 from pg_retrace.server.coordinates import WGS84, transform
 
 MAX_VEHICLE_FIXES = 2_000_000
+NAMES = ("ordinal", *(column.name for column in INPUTS))
 
-# The INPUTS that were given, and perhaps `ordinal`. Each has an element for each vehicle: for `geom` the
+# Those of NAMES that were given. Each has an element for each vehicle: for `geom` the
 # joined points, and for the others an array from `retrace._bytes`.
 Packed = dict[str, list[bytes]]
 
@@ -22,7 +23,7 @@ class Reported(NamedTuple):
     """As the user gave them, in the order of the fixes."""
 
     values: dict[str, Array]  # `geom` is x and y in the user's SRID, and z and m if any point has them
-    given: dict[str, Array]  # for each of INPUTS: whether it was not NULL
+    given: dict[str, Array]  # for each of NAMES: whether it was not NULL
     srid: int
 
 
@@ -46,13 +47,11 @@ def one_vehicle(**columns: bytes | None) -> Packed:
 def read(packed: Packed, check: Check) -> tuple[Fixes, Reported]:
     sizes = list(map(wire.length, packed["ts"]))
     rows = sum(sizes)
-    given = {column.name: np.zeros(rows, bool) for column in INPUTS}
+    given = {name: np.zeros(rows, bool) for name in NAMES}
     values, srids = wire.read_points(b"".join(packed["geom"]), given["geom"])
     for name in packed.keys() - {"geom"}:
         values[name] = np.empty(rows, np.float64 if name in READINGS else np.int64)
-        wire.read_arrays(
-            packed[name], values[name].view(np.int64), given.setdefault(name, np.empty(rows, bool))
-        )
+        wire.read_arrays(packed[name], values[name].view(np.int64), given[name])
     if "ordinal" not in values:
         values["ordinal"] = np.arange(1, rows + 1)
     if srids:

@@ -1,6 +1,5 @@
 """`retrace.match` and `retrace.detect_anomalies`: what one trajectory shows, without restoring it."""
 
-import numpy as np
 import plpy
 
 from pg_retrace.core.clean.coordinates import Check
@@ -27,10 +26,12 @@ def _prepare(graph: Graph | None, **columns: bytes | None) -> tuple[Prepared, Re
 @entry
 def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
     prepared, reported = _prepare(None, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
-    trip = np.zeros(len(prepared.position), np.int64)
-    trip[prepared.rows] = prepared.tracks.trip + 1
-    order = reported.values["ordinal"].argsort()
-    columns = {"trip": trip[prepared.original], "on_position": prepared.position, "on_speed": prepared.speed}
+    cleaned, order = prepared.cleaned, reported.values["ordinal"].argsort()
+    columns = {
+        "trip": cleaned.trip[cleaned.original] + 1,
+        "on_position": cleaned.position,
+        "on_speed": cleaned.speed,
+    }
     return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
 

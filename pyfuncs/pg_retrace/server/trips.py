@@ -5,15 +5,13 @@ import struct
 import numpy as np
 import plpy
 
-from pg_retrace.core.match.path import trip_path
-from pg_retrace.errors import RetraceError
 from pg_retrace.learn import fit
 from pg_retrace.server import snapshot
 from pg_retrace.server.calls import entry
-from pg_retrace.store.track import Stored, size, unpack
+from pg_retrace.store.path import trip_path
+from pg_retrace.store.track import Stored, unpack, unpack_checked
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
-LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7
 
 
 def sample(relation: str, rank: str) -> list[Stored]:
@@ -34,13 +32,9 @@ def ends(track: bytes) -> list[float]:
 
 
 @entry
-def path(track: bytes) -> bytes | None:
-    """As WKB. None if fewer than two points are left."""
-    # Any reader can pass any bytes, and the kernels trust their times.
-    t = unpack([track] if size(track) > 0 else []).t
-    if not (len(t) and (np.abs(t) < LATEST_S).all() and (np.diff(t) > SHORTEST_STEP_S).all()):
-        raise RetraceError("these bytes are not a stored trip", None, "22023")
-    points = np.column_stack(trip_path(track, snapshot.graph())).astype("<f8")
+def path(track: bytes, route: bytes) -> bytes | None:
+    """As WKB. None if fewer than two points are left. A trip without a route has an empty one."""
+    points = np.column_stack(trip_path(unpack_checked(track), route, snapshot.graph())).astype("<f8")
     if len(points) < 2:
         return None
     return struct.pack("<BII", LITTLE_ENDIAN, LINESTRING_M, len(points)) + points.tobytes()

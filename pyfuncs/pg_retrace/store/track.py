@@ -13,6 +13,7 @@ RECORD = np.dtype(
     [("t", "<f8"), ("lon", "<i4"), ("lat", "<i4"), ("speed_kmh", "<f2"), ("heading_deg", "<f2")]
 )
 STEPS_PER_DEGREE = 1e7
+LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7
 
 
 class Stored(NamedTuple):
@@ -60,6 +61,15 @@ def unpack(tracks: list[bytes]) -> Fixes:
         speed_kmh=records["speed_kmh"].astype(float),
         heading_deg=records["heading_deg"].astype(float),
     )
+
+
+def unpack_checked(track: bytes) -> Fixes:
+    """For bytes that any reader may have passed. The kernels trust a track's times and places."""
+    fixes = unpack([track] if size(track) > 0 else [])
+    in_range = (np.abs(fixes.t) < LATEST_S) & (np.abs(fixes.lat) <= 90)
+    if not (len(fixes.t) and in_range.all() and (np.diff(fixes.t) > SHORTEST_STEP_S).all()):
+        raise RetraceError("these bytes are not a stored trip")
+    return fixes
 
 
 def order(trip: Stored) -> tuple[float, bytes]:

@@ -1,7 +1,6 @@
 """Tells when points cannot be where they claim: swapped, or labelled with the wrong coordinate system."""
 
 import math
-from collections import Counter
 
 import numpy as np
 
@@ -20,8 +19,8 @@ class Check:
         self.graph, self.srid, self.points = graph, 0, 0
         self.cleared = False  # by one point near the roads, or anywhere on Earth if there are none
         # How many points are there, by the way in which their numbers are read.
-        self.on_earth: Counter[str] = Counter()
-        self.near_roads: Counter[str] = Counter()
+        self.on_earth = {"labelled": 0, "swapped": 0, "degrees": 0}
+        self.near_roads = self.on_earth.copy()
 
     def note_srids(self, first: int, other: int) -> None:
         """Those of a batch that has points."""

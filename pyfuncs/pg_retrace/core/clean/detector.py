@@ -6,13 +6,14 @@ What no vehicle could do is found here. `spikes` and `speeds` then judge what is
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import fabs, isfinite, isnan, sqrt
+from cython.cimports.libc.math import fabs, isfinite, isnan
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
+from cython.cimports.pg_retrace.core.sphere import Points
 
 from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.clean import speeds, spikes
-from pg_retrace.core.schema import Array, Fixes
+from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
 MAX_GAP_S = 900.0  # a longer silence ends a trip
@@ -41,12 +42,11 @@ NO_TIME = cython.declare(cython.uchar, Verdict.NO_TIME)
 
 @cython.final
 @cython.cclass
-class Cleaner:
+class Cleaner(Points):
     t: Doubles
     lon: Doubles
     lat: Doubles
     kmh: Doubles
-    point: cython.double[:, ::1]
     position: Bytes
     speed: Bytes
     trip: Ints
@@ -60,23 +60,16 @@ class Cleaner:
     spikes: object
     speeds: object
 
-    def __init__(self, fixes: Fixes, points: Array) -> None:
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned) -> None:
         n = len(points)
         self.t, self.lon, self.lat, self.kmh = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh
         self.point = points
-        self.position, self.speed = np.zeros((2, n), np.uint8)
+        self.position, self.speed = cleaned.position, cleaned.speed
+        self.trip, self.original = cleaned.trip, cleaned.original
         self.stride, self.score = np.full(n, np.inf), np.empty(n)
-        self.trip, self.original, self.sound, self.parent = np.full((4, n), -1, np.int32)
-        self.spikes = spikes.Judge(fixes.t, points, self.position.base)
-        self.speeds = speeds.Judge(fixes, points, self.trip.base, self.speed.base)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def metres(self, a: Index, b: Index) -> float:
-        total: float = 0
-        for k in range(3):
-            total += (self.point[a, k] - self.point[b, k]) ** 2
-        return sqrt(total)
+        self.sound, self.parent = np.full((2, n), -1, np.int32)
+        self.spikes = spikes.Judge(fixes.t, points, cleaned.position)
+        self.speeds = speeds.Judge(fixes, points, cleaned.trip, cleaned.speed)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -321,12 +314,12 @@ class Cleaner:
         self.speeds.judge(first, end, self.sound[: self.count])
 
 
-def clean(fixes: Fixes, points: Array) -> tuple[Array, Array, Array, Array]:
-    """For each row: the verdicts on its position and speed, its trip or -1, and the row that it duplicates
-    or else itself. `points` are the fixes as `sphere.vectors`."""
-    cleaner = Cleaner(fixes, points)
+def clean(fixes: Fixes, points: Array) -> Cleaned:
+    """`points` are the fixes as `sphere.vectors`."""
+    cleaned = Cleaned(*np.zeros((2, len(points)), np.uint8), *np.full((2, len(points)), -1, np.int32))
+    cleaner = Cleaner(fixes, points, cleaned)
     starts: cython.longlong[::1] = run_starts(fixes.vehicle)
     for v in range(starts.shape[0] - 1):
         check()
         cleaner.clean_vehicle(starts[v], starts[v + 1])
-    return cleaner.position.base, cleaner.speed.base, cleaner.trip.base, cleaner.original.base
+    return cleaned

@@ -7,7 +7,7 @@ import numpy as np
 from pg_retrace.core import sphere
 from pg_retrace.core.clean import headings
 from pg_retrace.core.clean.detector import clean
-from pg_retrace.core.schema import Array, Fixes, Tracks
+from pg_retrace.core.schema import Array, Cleaned, Fixes, Tracks
 
 
 class Prepared(NamedTuple):
@@ -15,39 +15,29 @@ class Prepared(NamedTuple):
     rows: Array  # the row of the fixes behind each row of the tracks
     planes: Array  # of each trip; see `sphere`
     on_map: Array  # for each trip: whether its plane is the roads'
-    position: Array  # for each row of the fixes: the verdict on its position,
-    speed: Array  # that on its speed,
-    original: Array  # and the row that it duplicates, or else itself
+    cleaned: Cleaned  # for each row of the fixes
 
 
 def prepare(fixes: Fixes, origin: Array | None = None) -> Prepared:
     """Trips that start near `origin`, a vector, go on its plane. Every other trip gets a plane of its own."""
     points = sphere.vectors(fixes.lon, fixes.lat)
-    return _on_planes(fixes, points, origin, *clean(fixes, points))
+    return _on_planes(fixes, points, origin, clean(fixes, points))
 
 
 def prepare_sound(fixes: Fixes, origin: Array | None = None) -> Prepared:
     """Likewise for stored trips, which are clean already. They come as vehicles, numbered from 0."""
     sound = np.zeros(len(fixes.t), np.uint8)
     points = sphere.vectors(fixes.lon, fixes.lat)
-    return _on_planes(fixes, points, origin, sound, sound, fixes.vehicle, np.arange(len(sound)))
+    return _on_planes(fixes, points, origin, Cleaned(sound, sound, fixes.vehicle, np.arange(len(sound))))
 
 
-def _on_planes(
-    fixes: Fixes,
-    points: Array,
-    origin: Array | None,
-    position: Array,
-    speed: Array,
-    trip: Array,
-    original: Array,
-) -> Prepared:
-    rows, x, y, planes, on_map = sphere.lay_out(points, position, trip, origin)
-    kept = slice(None) if len(rows) == len(trip) else rows
-    trip, heading = trip[kept], fixes.heading_deg[kept]
+def _on_planes(fixes: Fixes, points: Array, origin: Array | None, cleaned: Cleaned) -> Prepared:
+    rows, x, y, planes, on_map = sphere.lay_out(points, cleaned.position, cleaned.trip, origin)
+    kept = slice(None) if len(rows) == len(points) else rows
+    trip, heading = cleaned.trip[kept], fixes.heading_deg[kept]
     if not np.isnan(heading).all():
         heading = headings.on_plane(heading, sphere.north(x, y, planes, trip), trip, x, y)
     metres_per_s = fixes.speed_kmh[kept] / 3.6
-    metres_per_s[speed[kept] != 0] = np.nan
+    metres_per_s[cleaned.speed[kept] != 0] = np.nan
     tracks = Tracks(trip, fixes.t[kept], x, y, metres_per_s, heading, np.zeros(len(rows), bool))
-    return Prepared(tracks, rows, planes, on_map, position, speed, original)
+    return Prepared(tracks, rows, planes, on_map, cleaned)

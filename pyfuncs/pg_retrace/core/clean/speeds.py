@@ -4,6 +4,7 @@
 import cython
 from cython.cimports.libc.math import sqrt
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.sphere import Points
 
 from pg_retrace.core.schema import Array, Fixes
 from pg_retrace.core.verdicts import Verdict
@@ -18,10 +19,9 @@ WRONG_UNIT = cython.declare(cython.uchar, Verdict.WRONG_UNIT)
 
 @cython.final
 @cython.cclass
-class Judge:
+class Judge(Points):
     t: Doubles
     kmh: Doubles
-    point: cython.double[:, ::1]
     trip: Ints
     speed: Bytes  # the verdicts
     sound: Ints  # the vehicle's rows with a sound position
@@ -36,12 +36,6 @@ class Judge:
         self.find_stuck_zeros()
         self.find_wrong_unit(first, end)
         self.find_wild_speeds(first, end)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def metres(self, a: Index, b: Index) -> float:
-        p, q = cython.address(self.point[a, 0]), cython.address(self.point[b, 0])
-        return sqrt((p[0] - q[0]) ** 2 + (p[1] - q[1]) ** 2 + (p[2] - q[2]) ** 2)
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import isnan
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints, Longs
 
 from pg_retrace.core.schema import Array, Tracks
@@ -28,18 +27,14 @@ class Keys(NamedTuple):
     y: Array
 
 
-def find(tracks: Tracks, wanted: Array) -> tuple[Keys, Array]:
-    """The keys of the wanted trips, and for every row whether the vehicle was parked."""
+def find(tracks: Tracks) -> tuple[Keys, Array]:
+    """The keys, and for every row whether the vehicle was parked."""
     trip: Ints = tracks.trip
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
-    is_wanted: Bytes = wanted.view(np.uint8)
-    known: Ints = np.empty(t.shape[0], np.int32)  # the rows with a position
-    n: Index = 0
-    for row in range(t.shape[0]):
-        known[n] = row
-        n += cython.cast(Index, is_wanted[trip[row]] & (not isnan(x[row])))
+    known: Longs = (~np.isnan(tracks.x)).nonzero()[0]
+    n: Index = known.shape[0]
     rows, xs, ys = np.empty(n, np.int32), np.empty(n), np.empty(n)
     key_row: Ints = rows
     key_x: Doubles = xs
@@ -105,9 +100,8 @@ def find(tracks: Tracks, wanted: Array) -> tuple[Keys, Array]:
             count += 1
         k += 1
     rows = rows[:count]
-    return Keys(rows, tracks.trip.take(rows), tracks.t.take(rows), xs[:count], ys[:count]), parked_rows.view(
-        bool
-    )
+    keys = Keys(rows, tracks.trip.take(rows), tracks.t.take(rows), xs[:count], ys[:count])
+    return keys, parked_rows.view(bool)
 
 
 def stops(tracks: Tracks, known: Longs, parked_rows: Array, trips: Index) -> tuple[Array, Array]:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.libc.math import cosf, fabsf, isnan, sinf, sqrt, sqrtf
-from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Index, Ints
+from cython.cimports.pg_retrace.core.c_types import Doubles, FloatRows, Index, Ints
+from cython.cimports.pg_retrace.core.estimate.evidence import Evidence
 from cython.cimports.pg_retrace.core.estimate.features import FusionFeatures, Road, Side, Vector
 from cython.cimports.pg_retrace.core.interrupt import check
 
+from pg_retrace.core.arrays import blank
 from pg_retrace.core.schema import Array, Tracks
 
 FEATURES = cython.sizeof(FusionFeatures) // 4
@@ -32,58 +34,28 @@ class Guess(NamedTuple):
 
 @cython.final
 @cython.cclass
-class Fusion:
-    t: Doubles
-    x: Doubles
-    y: Doubles
-    reported: Doubles
-    heading: Doubles
-    added: Bytes
-    positions: cython.p_int[2]  # for each row, the nearest one before it and after it with a position,
-    speeds: cython.p_int[2]  # with a speed,
-    reports: cython.p_int[2]  # and that the device reported
-    rank: Ints
-    gaps: object  # owns the memory of those
-    speed: Doubles
-    odometer: Doubles
-    smooth_x: Doubles
-    smooth_y: Doubles
-    vx: Doubles
-    vy: Doubles
-    sigma: Doubles
+class Fusion(Evidence):
+    positions: cython.p_int[2]  # by side: `before` and `after`,
+    speeds: cython.p_int[2]  # `speed_before` and `speed_after`,
+    reports: cython.p_int[2]  # `previous` and `following`
     has_route: cython.bint
-    node: Ints
-    part: Ints
-    along: Doubles
     route_x: Doubles
     route_y: Doubles
-    node_along: Doubles
-    node_x: Doubles
-    node_y: Doubles
-    mean: Doubles
-    free: Doubles
-    passes: Doubles
-    usual: Doubles
     east: float
     north: float
 
     def __init__(self, tracks: Tracks, gaps: Any, smoothed: Any) -> None:
-        self.t, self.x, self.y, self.reported, self.heading = tracks[1:6]
-        self.added, self.gaps, self.rank = tracks.added.view(np.uint8), gaps, gaps.rank
-        near: cython.int[:, ::1] = gaps.before.base
-        for side in range(2 if self.t.shape[0] else 0):
-            self.positions[side] = cython.address(near[side, 0])
-            self.speeds[side] = cython.address(near[2 + side, 0])
-            self.reports[side] = cython.address(near[4 + side, 0])
-        self.speed, self.odometer = gaps.speed, gaps.odometer
-        self.smooth_x, self.smooth_y, self.vx, self.vy, self.sigma = smoothed
+        Evidence.__init__(self, tracks, gaps, smoothed)
+        if self.t.shape[0]:
+            self.positions = [cython.address(self.before[0]), cython.address(self.after[0])]
+            self.speeds = [cython.address(self.speed_before[0]), cython.address(self.speed_after[0])]
+            self.reports = [cython.address(self.previous[0]), cython.address(self.following[0])]
 
     def use_route(self, spots: Any, found: Any, pace: Any) -> None:
+        """`spots` add the rows that the timing has placed to those of the match."""
+        self.read_route(found, pace)
+        self.node, self.along, self.route_x, self.route_y = spots.node, spots.along, spots.x, spots.y
         self.has_route = True
-        self.node, _, self.along, self.route_x, self.route_y = spots
-        self.node_along, self.node_x, self.node_y = found.line[:3]
-        self.part = found.part
-        self.mean, self.free, self.passes, self.usual = pace.mean, pace.free, pace.passes, pace.speed
 
     @cython.cfunc
     @cython.inline
@@ -177,8 +149,8 @@ class Fusion:
     def by_way_driven(self, i: Index, a: Index, b: Index, routed: cython.bint, speed: float) -> float:
         """The smoother's speed sags between fixes and in corners, which the way driven does not."""
         # At either end of a trip it is taken over two steps too, lest one fix's noise decide.
-        p = self.positions[0][a] if b == i and self.positions[0][a] >= 0 else a
-        q = self.positions[1][b] if a == i and self.positions[1][b] >= 0 else b
+        p = self.before[a] if b == i and self.before[a] >= 0 else a
+        q = self.after[b] if a == i and self.after[b] >= 0 else b
         if routed and self.part[p] == self.part[q] == self.part[i]:
             metres = self.along[q] - self.along[p]
         else:
@@ -190,21 +162,28 @@ class Fusion:
     @cython.exceptval(check=False)
     def by_reports(self, i: Index, speed: float) -> float:
         """Reported speeds close by beat any derived from positions."""
-        p, q = self.speeds[0][i], self.speeds[1][i]
+        p, q = self.speed_before[i], self.speed_after[i]
         apart = min(self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9)
         return speed + (self.speed[i] - speed) * 8 / (8 + apart * isnan(self.reported[i]))
 
     def describe(self, rows: Ints) -> tuple[Array, Guess]:
         n: Index = rows.shape[0]
-        features, guesses = np.zeros((n, FEATURES), np.float32), np.empty((8, n))
+        features, guess = np.zeros((n, FEATURES), np.float32), blank(Guess, n)
         feature: FloatRows = features
-        guess: cython.double[:, ::1] = guesses
+        guess_x: Doubles = guess.x
+        guess_y: Doubles = guess.y
+        guess_east: Doubles = guess.east
+        guess_north: Doubles = guess.north
+        guess_scale: Doubles = guess.scale
+        guess_speed: Doubles = guess.speed
+        pull_ahead: Doubles = guess.pull_ahead
+        pull_left: Doubles = guess.pull_left
         check()
         for r in range(n):
             i: Index = rows[r]
             f = cython.cast(cython.pointer[FusionFeatures], cython.address(feature[r, 0]))
-            a: Index = self.positions[0][i] if self.positions[0][i] >= 0 else i
-            b: Index = self.positions[1][i] if self.positions[1][i] >= 0 else i
+            a: Index = self.before[i] if self.before[i] >= 0 else i
+            b: Index = self.after[i] if self.after[i] >= 0 else i
             x, y, sigma, hidden = self.smooth_x[i], self.smooth_y[i], self.sigma[i], isnan(self.x[i])
             speed: float = sqrt(self.vx[i] ** 2 + self.vy[i] ** 2)
             scale: float = 1 + 0.5 * sigma
@@ -217,8 +196,8 @@ class Fusion:
                 f.pull = self.turned(self.route_x[i] - x, self.route_y[i] - y, 1 / scale)
                 x, y = x + trust * (self.route_x[i] - x), y + trust * (self.route_y[i] - y)
                 if hidden:
-                    p: Index = i - 1 if self.added[i] else self.reports[0][i]
-                    q: Index = i + 1 if self.added[i] else self.reports[1][i]
+                    p: Index = i - 1 if self.added[i] else self.previous[i]
+                    q: Index = i + 1 if self.added[i] else self.following[i]
                     f.route_speed = (self.along[q] - self.along[p]) / (self.t[q] - self.t[p]) - speed
                     speed += trust * f.route_speed
             if not hidden and a < b:
@@ -230,21 +209,21 @@ class Fusion:
                 self.look_at_road(cython.address(f.road), i, speed)
             for side in range(2):
                 self.look_aside(cython.address(f.sides[side]), i, side, speed)
-            f.doubt, f.hidden, f.added, f.speed = (
-                2 * sqrtf(sqrtf(sigma)) - 4,
-                hidden,
-                self.added[i],
-                speed / 4 - 2,
-            )
+            f.doubt, f.speed = 2 * sqrtf(sqrtf(sigma)) - 4, speed / 4 - 2
+            f.hidden, f.added = hidden, self.added[i]
             if not hidden:
                 f.own_position = self.turned(self.x[i] - x, self.y[i] - y, 1)
             elif a < i < b and not self.added[i]:
                 # Where the row would be if the device logged by distance.
-                share = cython.cast(cython.double, self.rank[i] - self.rank[a]) / (
-                    self.rank[b] - self.rank[a]
-                )
+                reports: float = self.rank[b] - self.rank[a]
+                share = (self.rank[i] - self.rank[a]) / reports
                 dx, dy = self.x[b] - self.x[a], self.y[b] - self.y[a]
                 f.by_rank = self.turned(self.x[a] + share * dx - x, self.y[a] + share * dy - y, 1 / scale)
-            guess[0, r], guess[1, r], guess[2, r], guess[3, r] = x, y, self.east, self.north
-            guess[4, r], guess[5, r], guess[6, r], guess[7, r] = f.pull.ahead, f.pull.left, scale, speed
-        return features, Guess(*guesses)
+            guess_x[r], guess_y[r], guess_east[r], guess_north[r] = x, y, self.east, self.north
+            guess_scale[r], guess_speed[r], pull_ahead[r], pull_left[r] = (
+                scale,
+                speed,
+                f.pull.ahead,
+                f.pull.left,
+            )
+        return features, guess

@@ -18,7 +18,7 @@ SPARSE_STEP_S = cython.declare(cython.double, 25)
 
 
 class Gaps(NamedTuple):
-    """The first six are the nearest other rows of the trip, or -1."""
+    """The rows named here are the nearest other ones of the same trip, or -1."""
 
     before: Array  # with a position
     after: Array
@@ -40,32 +40,34 @@ def survey(tracks: Tracks) -> Gaps:
     added: Bytes = tracks.added.view(np.uint8)
     n: Index = t.shape[0]
     gaps = Gaps(*np.empty((8, n), np.int32), *np.zeros((2, n)))
-    near: cython.int[:, ::1] = gaps.before.base
+    before: Ints = gaps.before
+    after: Ints = gaps.after
+    speed_before: Ints = gaps.speed_before
+    speed_after: Ints = gaps.speed_after
+    previous: Ints = gaps.previous
+    following: Ints = gaps.following
+    rank: Ints = gaps.rank
+    case: Ints = gaps.case
     speed: Doubles = gaps.speed
     odometer: Doubles = gaps.odometer
-    for side in range(2):
-        with_position = with_speed = supplied = last = -1
-        for k in range(n):
-            i = n - 1 - k if side else k
-            if last < 0 or trip[i] != trip[last]:
-                with_position = with_speed = supplied = -1
-            near[side, i], near[2 + side, i], near[4 + side, i] = with_position, with_speed, supplied
-            if not isnan(x[i]):
-                with_position = i
-            if not isnan(reported[i]):
-                with_speed = i
-            if not added[i]:
-                supplied = i
-            last = i
-    rank = 0
+    for i in range(n - 1, -1, -1):
+        after[i] = speed_after[i] = following[i] = -1
+        if i + 1 < n and trip[i + 1] == trip[i]:
+            after[i] = after[i + 1] if isnan(x[i + 1]) else i + 1
+            speed_after[i] = speed_after[i + 1] if isnan(reported[i + 1]) else i + 1
+            following[i] = following[i + 1] if added[i + 1] else i + 1
     for i in range(n):
-        rank += not added[i]
-        near[6, i], speed[i] = rank, reported[i]
-        a, b = (i if near[0, i] < 0 else near[0, i]), (i if near[1, i] < 0 else near[1, i])
-        near[7, i] = t[b] - t[a] > SPARSE_STEP_S * (b - a)
+        before[i] = speed_before[i] = previous[i] = -1
+        if i > 0 and trip[i - 1] == trip[i]:
+            before[i] = before[i - 1] if isnan(x[i - 1]) else i - 1
+            speed_before[i] = speed_before[i - 1] if isnan(reported[i - 1]) else i - 1
+            previous[i] = previous[i - 1] if added[i - 1] else i - 1
+        rank[i], speed[i] = (rank[i - 1] if i else 0) + (not added[i]), reported[i]
+        a, b = (i if before[i] < 0 else before[i]), (i if after[i] < 0 else after[i])
+        case[i] = t[b] - t[a] > SPARSE_STEP_S * (b - a)
         for edge in EDGE:
-            near[7, i] += 2 * (t[b] - t[a] > edge)
-        a, b = near[2, i], near[3, i]
+            case[i] += 2 * (t[b] - t[a] > edge)
+        a, b = speed_before[i], speed_after[i]
         if isnan(speed[i]) and a >= 0 and b >= 0:
             speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / (t[b] - t[a])
         elif isnan(speed[i]) and max(a, b) >= 0:

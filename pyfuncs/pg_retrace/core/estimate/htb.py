@@ -9,8 +9,7 @@ from pg_retrace.core.estimate.fusion import Fusion, Guess
 from pg_retrace.core.estimate.gaps import CASES
 from pg_retrace.core.estimate.network import BLOCK, Network, predict
 from pg_retrace.core.estimate.timing import Timing
-from pg_retrace.core.match import route_line
-from pg_retrace.core.match.routes import match
+from pg_retrace.core.match.routes import entry_times, match
 from pg_retrace.core.schema import Array, Estimate, Tracks
 from pg_retrace.core.traffic import pace
 from pg_retrace.core.traffic.clock import Clock
@@ -47,9 +46,7 @@ class Scene:
         if not (streets and self.found and len(self.found.start)):
             self.found = None
             return
-        now = streets.reader.speeds(
-            self.found.pieces.road, clock.slots(route_line.times(self.found, tracks.t))
-        )
+        now = streets.reader.speeds(self.found.pieces.road, clock.slots(entry_times(self.found, tracks.t)))
         traffic = streets.traffic
         self.pace = pace.read(traffic.sums, traffic.first_section, streets.cube.typical, now, self.found)
         self.timing = Timing(tracks, self.gaps, self.smoothed, self.found, self.pace)

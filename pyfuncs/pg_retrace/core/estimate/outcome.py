@@ -34,7 +34,9 @@ def begin(tracks: Tracks, smoothed: Any) -> tuple[Estimate, Array]:
     speed: Doubles = tracks.speed
     vx: Doubles = smoothed.vx
     vy: Doubles = smoothed.vy
-    estimate = Estimate(*np.array([smoothed.x, smoothed.y, tracks.speed, smoothed.sigma, smoothed.sigma]))
+    estimate = Estimate(
+        smoothed.x.copy(), smoothed.y.copy(), tracks.speed.copy(), np.empty(len(x)), smoothed.sigma.copy()
+    )
     heading: Doubles = estimate.heading
     others = np.empty(x.shape[0], np.int32)
     other: Ints = others
@@ -98,11 +100,11 @@ def report(
     """
     places = estimate.x, estimate.y, prepared.planes, tracks.trip
     lon, lat = sphere.unproject(*places)
-    speeds, headings, radii = np.array([estimate.speed, estimate.heading, estimate.radius], float)
     restored = Restored(
         row=rows, added=tracks.added, t=tracks.t, trip=tracks.trip.copy(), lon=lon, lat=lat, road=roads,
-        speed_kmh=speeds, heading_deg=headings, radius_m=radii, shifted=shifted,
-        position_source=prepared.position.take(rows), speed_source=prepared.speed.take(rows),
+        speed_kmh=estimate.speed.astype(float), heading_deg=estimate.heading.astype(float),
+        radius_m=estimate.radius.astype(float), shifted=shifted,
+        position_source=prepared.cleaned.position.take(rows), speed_source=prepared.cleaned.speed.take(rows),
     )  # fmt: skip
     north: Doubles = sphere.north(*places)
     trip: Ints = tracks.trip

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import cos, expm1, hypot, isnan, sin, sqrt
+from cython.cimports.libc.math import cos, expm1, hypot, isnan, sin
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 
@@ -22,6 +22,7 @@ State = cython.struct(
     x=cython.double, y=cython.double, vx=cython.double, vy=cython.double,
     pp=cython.double, pv=cython.double, vv=cython.double,
 )  # fmt: skip
+STATE = np.dtype([(name, float) for name in ("x", "y", "vx", "vy", "pp", "pv", "vv")])
 
 
 class Smoothed(NamedTuple):
@@ -92,9 +93,8 @@ def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
     speed: Doubles = tracks.speed
     heading: Doubles = tracks.heading
     n: Index = t.shape[0]
-    result = np.empty((n + 1, 7))
-    memory: cython.double[:, ::1] = result
-    state = cython.cast(cython.pointer[State], cython.address(memory[0, 0]))
+    states = np.empty(n, STATE)
+    state = cython.declare(State[::1], states)
     lost: Doubles = np.empty(n)
     first: Index = 0
     while first < n:
@@ -133,6 +133,5 @@ def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
             for i in range(end - 2, first - 1, -1):
                 state[i] = look_back(state[i], state[i + 1], t[i + 1] - t[i], lost[i + 1])
         first = end
-    for i in range(n):
-        state[i].pp = sqrt(max(state[i].pp, 0.0))
-    return Smoothed(*result[:n, :5].T.copy())
+    sigma = np.sqrt(np.maximum(states["pp"], 0))
+    return Smoothed(states["x"].copy(), states["y"].copy(), states["vx"].copy(), states["vy"].copy(), sigma)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.libc.math import expf, isnan, sqrt, sqrtf
-from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Index, Ints
+from cython.cimports.pg_retrace.core.c_types import Doubles, FloatRows, Index, Ints
+from cython.cimports.pg_retrace.core.estimate.evidence import Evidence
 from cython.cimports.pg_retrace.core.estimate.features import (
     TIMETABLES,
     Approach,
@@ -39,36 +40,9 @@ class Spots(NamedTuple):
 
 @cython.final
 @cython.cclass
-class Timing:
-    t: Doubles
-    x: Doubles
-    y: Doubles
-    reported: Doubles
-    added: Bytes
-    before: Ints
-    after: Ints
-    previous: Ints
-    following: Ints
-    rank: Ints
-    odometer: Doubles
-    speed: Doubles
-    vx: Doubles
-    vy: Doubles
-    sigma: Doubles
-    along: Doubles
-    node: Ints
-    part: Ints
+class Timing(Evidence):
     road: Ints  # of each piece
     node_piece: Ints
-    node_along: Doubles
-    node_x: Doubles
-    node_y: Doubles
-    mean: Doubles
-    free: Doubles
-    spread: Doubles
-    passes: Doubles
-    east: Doubles
-    north: Doubles
     a: Index  # the known fixes around the current gap
     b: Index
     at_a: Blend  # the running totals there
@@ -82,15 +56,9 @@ class Timing:
     gap: Gap
 
     def __init__(self, tracks: Tracks, gaps: Any, smoothed: Any, found: Any, pace: Any) -> None:
-        self.t, self.x, self.y, self.reported = tracks.t, tracks.x, tracks.y, tracks.speed
-        self.added, self.before, self.after = tracks.added.view(np.uint8), gaps.before, gaps.after
-        self.previous, self.following, self.rank = gaps.previous, gaps.following, gaps.rank
-        self.odometer, self.speed = gaps.odometer, gaps.speed
-        self.vx, self.vy, self.sigma = smoothed.vx, smoothed.vy, smoothed.sigma
-        self.along, self.node, self.part = found.along, found.node, found.part
-        self.node_along, self.node_x, self.node_y, self.node_piece = found.line[:4]
-        self.road = found.pieces.road
-        self.mean, self.free, self.spread, self.passes, self.east, self.north = pace[:6]
+        Evidence.__init__(self, tracks, gaps, smoothed)
+        self.read_route(found, pace)
+        self.road, self.node_piece = found.pieces.road, found.line.piece
         self.schedule = np.empty(self.mean.shape[0])
 
     def routed_rows(self) -> Array:
@@ -297,26 +265,22 @@ class Timing:
                 if squared < nearest:
                     nearest, best = squared, v
             size = self.node_along[best + 1] - self.node_along[best] + 1e-6
-            dx, dy = (
-                (self.node_x[best + 1] - self.node_x[best]) / size,
-                (self.node_y[best + 1] - self.node_y[best]) / size,
-            )
+            dx = (self.node_x[best + 1] - self.node_x[best]) / size
+            dy = (self.node_y[best + 1] - self.node_y[best]) / size
             px, py = x[r] - self.node_x[best], y[r] - self.node_y[best]
             ahead = min(max(px * dx + py * dy, -5.0), size + 5)
-            place[r], distance[r] = (
-                self.node_along[best] + ahead,
-                sqrt((px - ahead * dx) ** 2 + (py - ahead * dy) ** 2),
-            )
+            place[r] = self.node_along[best] + ahead
+            distance[r] = sqrt((px - ahead * dx) ** 2 + (py - ahead * dy) ** 2)
         return places, distances
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def lane(self, v: Index, place: float) -> tuple[float, float]:
         share = min((place - self.node_along[v]) / (self.node_along[v + 1] - self.node_along[v] + 1e-9), 1.0)
-        x, y = self.node_x[v] + self.east[v], self.node_y[v] + self.north[v]
+        x, y = self.node_x[v] + self.lane_east[v], self.node_y[v] + self.lane_north[v]
         return (
-            x + share * (self.node_x[v + 1] + self.east[v + 1] - x),
-            y + share * (self.node_y[v + 1] + self.north[v + 1] - y),
+            x + share * (self.node_x[v + 1] + self.lane_east[v + 1] - x),
+            y + share * (self.node_y[v + 1] + self.lane_north[v + 1] - y),
         )
 
     def locate(self, rows: Ints, places: Doubles) -> Spots:

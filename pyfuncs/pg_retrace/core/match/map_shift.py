@@ -15,9 +15,9 @@ TRIED_KEYS = 20
 CHINA = (72.0, 138.0, 1.0, 56.0)  # west, east, south, north
 
 
-def is_shifted(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips: int) -> Array:
-    """For each trip. `distance` is each key's from the nearest road, or NaN if there is none nearby."""
-    trip = keys.trip
+def is_shifted(graph: Graph, finder: Finder, keys: Keys, used: Array, distance: Array, trips: int) -> Array:
+    """For each trip. `distance` is each used key's from the nearest road, or NaN if none is near."""
+    trip = keys.trip.take(used)
     count = np.bincount(trip, minlength=trips)
     as_given = np.bincount(trip, np.fmin(distance, FAR_M), trips)
     doubtful = (count >= MIN_KEYS // 2) & (as_given > 15 * count)
@@ -28,7 +28,7 @@ def is_shifted(graph: Graph, finder: Finder, keys: Keys, distance: Array, trips:
     shifted = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
     # In a dense grid a shifted trip is often near some street, so China's known shift is tried outright.
     tried = (doubtful[trip] & _sample(trip, count)).nonzero()[0]
-    x, y = keys.x[tried], keys.y[tried]
+    x, y = keys.x[used[tried]], keys.y[used[tried]]
     lon, lat = sphere.unproject(x, y, sphere.plane(graph.origin), np.zeros(len(x), np.int32))
     if CHINA[0] < lon[0] < CHINA[1] and CHINA[2] < lat[0] < CHINA[3]:
         east, north = gcj02_shift(lon, lat)

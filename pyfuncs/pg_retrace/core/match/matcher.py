@@ -14,8 +14,9 @@ from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt, sqr
 from cython.cimports.pg_retrace.core.c_types import Doubles, Floats, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 from cython.cimports.pg_retrace.core.roads.nearby import Finder
-from cython.cimports.pg_retrace.core.roads.records import Entry, Label, Link, State
+from cython.cimports.pg_retrace.core.roads.records import Entry, Label, Link, Piece, State
 
+from pg_retrace.core.roads.graph import LINK
 from pg_retrace.core.schema import Array, Tracks
 
 SEARCH_M = cython.declare(cython.double, 70)
@@ -32,6 +33,7 @@ HASTE = cython.declare(cython.double, 1.2)  # overstating the way to go narrows 
 BREAK = cython.declare(cython.int, -1)
 ALONG = cython.declare(cython.int, -2)
 U_TURN = cython.declare(cython.int, -3)
+PIECE = np.dtype([("road", "i4"), ("part", "i4"), ("enter", "f8"), ("leave", "f8")])
 
 
 class Pieces(NamedTuple):
@@ -41,6 +43,14 @@ class Pieces(NamedTuple):
     enter: Array  # offsets along the road
     leave: Array
     part: Array
+
+
+class Anchors(NamedTuple):
+    """The key fixes that a route was found by."""
+
+    row: Array
+    piece: Array  # -1 off the roads
+    offset: Array  # along that piece's road
 
 
 def doubled(rows: Array) -> Array:
@@ -92,14 +102,14 @@ class Matcher:
     per_metre_to_go: cython.float
     beam: float
     bound: cython.float
-    pieces: cython.double[:, ::1]
+    pieces: Piece[::1]
     piece_count: Index
     parts: Index
 
     def __init__(self, graph: Any, turn_cost: Array, link: Array) -> None:
         self.finder = Finder(graph)
         self.length, self.twin = graph.length, graph.twin
-        self.links = link.view("f4,f4,f4,f4")[:, 0]
+        self.links = link.view(LINK)[:, 0]
         self.first_turn, self.turn_to = graph.first_turn, graph.turn_to
         self.turn_cost = turn_cost
         self.labels = np.zeros(len(link), np.dtype("i4,i4,i4,f4,f4", align=True))
@@ -342,9 +352,7 @@ class Matcher:
     def add_piece(self, road: Index, enter: float, leave: float) -> cython.int:
         if self.piece_count == self.pieces.shape[0]:
             self.pieces = doubled(self.pieces.base)
-        n = self.piece_count
-        self.pieces[n, 0], self.pieces[n, 1], self.pieces[n, 2] = road, enter, leave
-        self.pieces[n, 3] = self.parts
+        self.pieces[self.piece_count] = Piece(road, self.parts, enter, leave)
         self.piece_count += 1
         return 0
 
@@ -359,14 +367,14 @@ class Matcher:
             self.parts += 1
             return self.add_piece(state.road, offset, offset)
         if state.via == ALONG:
-            self.pieces[last, 2] = max(self.pieces[last, 2], offset)
+            self.pieces[last].leave = max(self.pieces[last].leave, offset)
             return 0
         if state.via == U_TURN:
-            self.pieces[last, 2] = max(self.pieces[last, 2], self.length[state.road] - offset)
+            self.pieces[last].leave = max(self.pieces[last].leave, self.length[state.road] - offset)
             return self.add_piece(
-                state.road, min(self.length[state.road] - self.pieces[last, 2], offset), offset
+                state.road, min(self.length[state.road] - self.pieces[last].leave, offset), offset
             )
-        self.pieces[last, 2] = self.length[self.states[state.parent].road]
+        self.pieces[last].leave = self.length[self.states[state.parent].road]
         end = state.via
         while self.via_roads[end] >= 0:
             end += 1
@@ -374,9 +382,8 @@ class Matcher:
             self.add_piece(self.via_roads[at], 0, self.length[self.via_roads[at]])
         return self.add_piece(state.road, 0, offset)
 
-    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Array, Array, Array, Array]:
-        """The pieces, and the keys that were used: the index of each, its piece (-1 off the roads), its
-        offset along that road, and its distance from the nearest road (NaN if none is near)."""
+    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Anchors, Array, Array]:
+        """The route, and for each anchor its key and its distance from the nearest road (NaN if far)."""
         row: Ints = keys.row
         x: Doubles = keys.x
         y: Doubles = keys.y
@@ -385,12 +392,11 @@ class Matcher:
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
         n: Index = row.shape[0]
-        indexes, reals = np.empty((2, n), np.int32), np.zeros((2, n))
-        used: Ints = indexes[0]
-        piece: Ints = indexes[1]
-        offset: Doubles = reals[0]
-        distance: Doubles = reals[1]
-        self.pieces, self.piece_count, self.parts = np.empty((n + 16, 4)), 0, -1
+        used: Ints = np.empty(n, np.int32)
+        piece: Ints = np.empty(n, np.int32)
+        offset: Doubles = np.zeros(n)
+        distance: Doubles = np.zeros(n)
+        self.pieces, self.piece_count, self.parts = np.empty(n + 16, PIECE), 0, -1
         first: Index = 0  # of the trip's used keys, and past the last
         end: Index = 0
         key: Index = 0
@@ -441,8 +447,8 @@ class Matcher:
                     piece[k] = -1
                 else:
                     self.follow(piece[k])
-                    piece[k], offset[k] = self.piece_count - 1, self.pieces[self.piece_count - 1, 2]
+                    piece[k], offset[k] = self.piece_count - 1, self.pieces[self.piece_count - 1].leave
             first = end
-        road, enter, leave, part = self.pieces.base[: self.piece_count].T.copy()
-        pieces = Pieces(road.astype(np.int32), enter, leave, part.astype(np.int32))
-        return pieces, indexes[0, :end], indexes[1, :end], reals[0, :end], reals[1, :end]
+        pieces = Pieces(*[self.pieces.base[name][: self.piece_count].copy() for name in Pieces._fields])
+        anchors = Anchors(keys.row.take(used.base[:end]), piece.base[:end], offset.base[:end])
+        return pieces, anchors, used.base[:end], distance.base[:end]

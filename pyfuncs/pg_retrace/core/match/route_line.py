@@ -7,7 +7,9 @@ import cython
 import numpy as np
 from cython.cimports.libc.math import isnan
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.interrupt import check
 
+from pg_retrace.core.arrays import take
 from pg_retrace.core.schema import Array, Tracks
 
 SECTION_M = 10.0
@@ -44,31 +46,30 @@ def lay(graph: Any, pieces: Any) -> tuple[RouteLine, Array]:
     most: Index = 0
     for p in range(road.shape[0]):
         most += cython.cast(Index, (leave[p] - enter[p]) * sections[p] / (length[road[p]] + 1e-9)) + 4
-    reals, whole = np.empty((3, most)), np.empty((2, most), np.int32)
-    real: cython.double[:, ::1] = reals
-    index: cython.int[:, ::1] = whole
+    line = RouteLine(*np.empty((3, most)), *np.empty((2, most), np.int32))
+    along: Doubles = line.along
+    x: Doubles = line.x
+    y: Doubles = line.y
+    node_piece: Ints = line.piece
+    node_section: Ints = line.section
     first_nodes = np.empty(road.shape[0], np.int32)
     first_node: Ints = first_nodes
     n: Index = 0
     start: float = 0
-    ends_part: cython.bint
     for p in range(road.shape[0]):
         size = (length[road[p]] + 1e-9) / sections[p]
         section: Index = min(cython.cast(Index, enter[p] / size), sections[p] - 1)
-        v, offset, ends_part = (
-            first_vertex[road[p]],
-            enter[p],
-            p + 1 == road.shape[0] or part[p + 1] != part[p],
-        )
+        v, offset = first_vertex[road[p]], enter[p]
+        ends_part: cython.bint = p + 1 == road.shape[0] or part[p + 1] != part[p]
         first_node[p], closing = n, False
         while True:
             while v + 2 < first_vertex[road[p] + 1] and vertex_offset[v + 1] < offset:
                 v += 1
             share = (offset - vertex_offset[v]) / (vertex_offset[v + 1] - vertex_offset[v] + 1e-9)
-            real[0, n] = start + offset - enter[p]
-            real[1, n] = vertex_x[v] + share * (vertex_x[v + 1] - vertex_x[v])
-            real[2, n] = vertex_y[v] + share * (vertex_y[v + 1] - vertex_y[v])
-            index[0, n], index[1, n] = p, section
+            along[n] = start + offset - enter[p]
+            x[n] = vertex_x[v] + share * (vertex_x[v + 1] - vertex_x[v])
+            y[n] = vertex_y[v] + share * (vertex_y[v + 1] - vertex_y[v])
+            node_piece[n], node_section[n] = p, section
             n += 1
             if (section + 1) * size < leave[p] and section + 1 < sections[p]:
                 section += 1
@@ -77,55 +78,25 @@ def lay(graph: Any, pieces: Any) -> tuple[RouteLine, Array]:
                 offset, closing = leave[p], True
             else:
                 break
-        start = max(start + leave[p] - enter[p], real[0, n - 1]) + ends_part
-    return RouteLine(reals[0, :n], reals[1, :n], reals[2, :n], whole[0, :n], whole[1, :n]), first_nodes
-
-
-def times(found: Any, t: Doubles) -> Array:
-    """When each piece was entered, at an even pace between the placed rows."""
-    start: Doubles = found.start
-    along: Doubles = found.along
-    part: Ints = found.part
-    result = np.zeros(start.shape[0])
-    entered: Doubles = result
-    p: Index = 0
-    a: Index = -1
-    for b in range(t.shape[0]):
-        if part[b] >= 0:
-            while p < start.shape[0] and start[p] < along[b]:
-                entered[p] = (
-                    t[b] if a < 0 else t[b] - (t[b] - t[a]) * (along[b] - start[p]) / (along[b] - along[a])
-                )
-                p += 1
-            a = b
-    if a >= 0:
-        entered[p:] = t[a]
-    return result
+        start = max(start + leave[p] - enter[p], along[n - 1]) + ends_part
+    return take(line, slice(n)), first_nodes
 
 
 def place(
-    tracks: Tracks,
-    key_rows: Array,
-    key_pieces: Array,
-    key_offsets: Array,
-    line: RouteLine,
-    pieces: Any,
-    first_nodes: Array,
+    tracks: Tracks, anchors: Any, line: RouteLine, pieces: Any, first_node: Ints
 ) -> tuple[Array, Array, Array]:
     """For each row: its metres along the line, the node before it, and its part (-1 if it has no place)."""
     trip: Ints = tracks.trip
     x: Doubles = tracks.x
     y: Doubles = tracks.y
-    key_row: Ints = key_rows
-    key_piece: Ints = key_pieces
-    key_along: Doubles = key_offsets.copy()
+    key_row: Ints = anchors.row
+    key_piece: Ints = anchors.piece
+    key_along: Doubles = anchors.offset.copy()
     enter: Doubles = pieces.enter
-    first_node: Ints = first_nodes
-    piece_part: Ints = pieces.part
+    node_part: Ints = pieces.part.take(line.piece)
     node_along: Doubles = line.along
     node_x: Doubles = line.x
     node_y: Doubles = line.y
-    node_piece: Ints = line.piece
     n: Index = x.shape[0]
     alongs, nodes, parts = np.full(n, np.nan), np.zeros(n, np.int32), np.full(n, -1, np.int32)
     along: Doubles = alongs
@@ -144,7 +115,7 @@ def place(
     for k in range(key_row.shape[0]):
         if key_piece[k] < 0:
             continue
-        here = piece_part[key_piece[k]]
+        here = node_part[first_node[key_piece[k]]]
         v = max(v, first_node[key_piece[k]])
         while v + 1 < last_node and node_along[v + 1] < key_along[k]:
             v += 1
@@ -160,19 +131,16 @@ def place(
                 break
             if isnan(x[i]):
                 continue
+            check()
             s, nearest = key_along[k], 1e30
             u = v
-            while i > key_row[k] and u > 0 and node_along[u] > low and piece_part[node_piece[u - 1]] == here:
+            while i > key_row[k] and u > 0 and node_along[u] > low and node_part[u - 1] == here:
                 u -= 1
             while i > key_row[k] and u < last_node and node_along[u] <= high:
-                if piece_part[node_piece[u + 1]] != here:
+                if node_part[u + 1] != here:
                     break
-                dx, dy, px, py = (
-                    node_x[u + 1] - node_x[u],
-                    node_y[u + 1] - node_y[u],
-                    x[i] - node_x[u],
-                    y[i] - node_y[u],
-                )
+                dx, dy = node_x[u + 1] - node_x[u], node_y[u + 1] - node_y[u]
+                px, py = x[i] - node_x[u], y[i] - node_y[u]
                 share = min(max((px * dx + py * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
                 squared = (px - share * dx) ** 2 + (py - share * dy) ** 2
                 squared += 0.5 * max(key_along[k] - node_along[u + 1], 0.0)  # settles a tie after a U-turn
@@ -185,25 +153,19 @@ def place(
             block_row[blocks], block_size[blocks], block_mean[blocks] = i, 1, s
             while blocks > 0 and block_mean[blocks - 1] > block_mean[blocks]:
                 block_size[blocks - 1] += block_size[blocks]
-                block_mean[blocks - 1] += (
-                    (block_mean[blocks] - block_mean[blocks - 1])
-                    * block_size[blocks]
-                    / block_size[blocks - 1]
-                )
+                fall = block_mean[blocks] - block_mean[blocks - 1]
+                block_mean[blocks - 1] += fall * block_size[blocks] / block_size[blocks - 1]
                 blocks -= 1
             blocks += 1
     block_row[blocks] = n
     for b in range(blocks):
         for i in range(block_row[b], block_row[b + 1]):
             if part[i] >= 0:
+                check()
                 v, along[i] = node[i], block_mean[b]
-                while v > 0 and node_along[v] > along[i] and piece_part[node_piece[v - 1]] == part[i]:
+                while v > 0 and node_along[v] > along[i] and node_part[v - 1] == part[i]:
                     v -= 1
-                while (
-                    v + 2 <= last_node
-                    and node_along[v + 1] < along[i]
-                    and piece_part[node_piece[v + 2]] == part[i]
-                ):
+                while v + 1 < last_node and node_along[v + 1] < along[i] and node_part[v + 2] == part[i]:
                     v += 1
                 node[i] = v
     return alongs, nodes, parts

@@ -4,22 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import take
 from pg_retrace.core.clean import stays
 from pg_retrace.core.clean.stays import Keys
 from pg_retrace.core.match import route_line
 from pg_retrace.core.match.map_shift import is_shifted
-from pg_retrace.core.match.matcher import Matcher, Pieces
+from pg_retrace.core.match.matcher import Anchors, Matcher, Pieces
 from pg_retrace.core.match.route_line import RouteLine
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Tracks
-
-
-class Anchors(NamedTuple):
-    """The key fixes that a route was found by."""
-
-    row: Array
-    piece: Array  # -1 off the roads
-    offset: Array  # along that piece's road
 
 
 class Match(NamedTuple):
@@ -31,27 +24,35 @@ class Match(NamedTuple):
     node: Array  # the node before that place,
     part: Array  # its part of the route line, or else -1,
     parked: Array  # and whether the vehicle was parked
+    keys: Keys  # of all trips, matched or not
     shifted: Array  # for each trip: whether it was left out because it is shifted against the map
 
 
 def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
     """Matches the trips that are on the graph's plane."""
-    keys, parked = stays.find(tracks, on_map)
-    pieces, used, key_piece, key_offset, distance = matcher.match(tracks, keys)
-    used_keys = Keys(*(column.take(used) for column in keys))
-    shifted = is_shifted(graph, matcher.finder, used_keys, distance, len(on_map))
+    all_keys, parked = stays.find(tracks)
+    keys = all_keys if np.count_nonzero(on_map) == len(on_map) else take(all_keys, on_map[all_keys.trip])
+    pieces, anchors, used, distance = matcher.match(tracks, keys)
+    shifted = is_shifted(graph, matcher.finder, keys, used, distance, len(on_map))
     if np.count_nonzero(shifted):  # matching again without them is simpler than cutting their pieces out
         return match(graph, matcher, tracks, on_map & ~shifted)._replace(shifted=shifted)
-    return follow(graph, tracks, pieces, Anchors(used_keys.row, key_piece, key_offset), parked, shifted)
+    return follow(graph, tracks, pieces, anchors, all_keys, parked, shifted)
 
 
 def follow(
-    graph: Graph, tracks: Tracks, pieces: Pieces, anchors: Anchors, parked: Array, shifted: Array
+    graph: Graph, tracks: Tracks, pieces: Pieces, anchors: Anchors, keys: Keys, parked: Array, shifted: Array
 ) -> Match:
     """Lays a route out, and places the tracks on it."""
     line, first_node = route_line.lay(graph, pieces)
-    placed = route_line.place(tracks, *anchors, line, pieces, first_node)
-    return Match(pieces, anchors, line.along.take(first_node), line, *placed, parked, shifted)
+    along, node, part = route_line.place(tracks, anchors, line, pieces, first_node)
+    start = line.along.take(first_node)
+    return Match(pieces, anchors, start, line, along, node, part, parked, keys, shifted)
+
+
+def entry_times(found: Match, t: Array) -> Array:
+    """When each piece was entered, at an even pace between the placed rows."""
+    placed = found.part >= 0
+    return np.asarray(np.interp(found.start, found.along[placed], t[placed]))
 
 
 _plain: list[tuple[Graph, Matcher]] = []

@@ -6,7 +6,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.math import isnan
-from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints, Longs
 
 from pg_retrace.core.schema import Array, Tracks
 
@@ -17,6 +17,7 @@ STUB_M, STUB_OFF_ROAD_M = 12.0, 60.0
 
 # At a place on the route line: the time, and running totals of the driving that leave idle steps out.
 Log = cython.struct(t=cython.double, metres=cython.double, seconds=cython.double, sure_s=cython.double)
+LOG = np.dtype("f8,f8,f8,f8")
 
 
 @cython.final
@@ -32,7 +33,7 @@ class Timer:
     parked: Bytes
     row: Ints  # the placed rows of the current part,
     place: Doubles  # their places, made strictly rising so that a wait has one too,
-    log: cython.double[:, ::1]  # and a `Log` for each
+    log = cython.declare(Log[::1])  # and the log at each
     count: Index
     cursor: Index
 
@@ -40,7 +41,11 @@ class Timer:
         self.trip, self.t, self.x = tracks.trip, tracks.t, tracks.x
         self.along, self.part, self.parked = found.along, found.part, found.parked.view(np.uint8)
         rows: Index = self.t.shape[0]
-        self.row, self.place, self.log = np.empty(rows, np.int32), np.empty(rows), np.empty((rows, 4))
+        self.row, self.place, self.log = (
+            np.empty(rows, np.int32),
+            np.empty(rows),
+            np.empty(rows, LOG),
+        )
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -53,7 +58,7 @@ class Timer:
             if self.part[i] == part:
                 self.row[self.count], self.place[self.count] = i, self.along[i] + self.count * 1e-7
                 self.count += 1
-        log = cython.cast(cython.pointer[Log], cython.address(self.log[0, 0]))
+        log = cython.address(self.log[0])
         log[0] = Log(self.t[self.row[0]], 0, 0, 0)
         # Fixes beyond either end of a part pile up there, and their time was not spent on its roads.
         low, high = self.along[self.row[0]] + 0.01, self.along[self.row[self.count - 1]] - 0.01
@@ -72,13 +77,13 @@ class Timer:
     @cython.exceptval(check=False)
     def log_at(self, place: float) -> Log:
         """For places in rising order."""
-        log = cython.cast(cython.pointer[Log], cython.address(self.log[0, 0]))
         while self.cursor + 1 < self.count and self.place[self.cursor + 1] <= place:
             self.cursor += 1
         k = self.cursor
         if k + 1 == self.count:
-            return log[k]
-        a, b, share = log[k], log[k + 1], (place - self.place[k]) / (self.place[k + 1] - self.place[k])
+            return self.log[k]
+        a, b = self.log[k], self.log[k + 1]
+        share = (place - self.place[k]) / (self.place[k + 1] - self.place[k])
         return Log(
             a.t + share * (b.t - a.t),
             a.metres + share * (b.metres - a.metres),
@@ -97,18 +102,21 @@ class Timer:
             i += step
         return False
 
-    def time(self, found: Any, lengths: Doubles) -> tuple[Array, Array, Array]:
-        """Given the length of each piece's road, returns three arrays over the pieces: entry, exit, metres,
-        seconds and weight; the trip; and whether it is partial and whether it is more than a stub."""
+    def time(self, found: Any, lengths: Doubles, into: Any) -> Array:
+        """Fills `Traversals` for the pieces, whose roads have these lengths. Tells which are no stubs."""
         start: Doubles = found.start
         enter: Doubles = found.pieces.enter
         leave: Doubles = found.pieces.leave
         part: Ints = found.pieces.part
         n: Index = part.shape[0]
-        reals, trips, flags = np.empty((5, n)), np.empty(n, np.int32), np.empty((2, n), np.uint8)
-        real: cython.double[:, ::1] = reals
-        trip: Ints = trips
-        flag: cython.uchar[:, ::1] = flags
+        trip: Longs = into.trip
+        entered_at: Doubles = into.entered
+        exited_at: Doubles = into.exited
+        driven_m: Doubles = into.metres
+        driven_s: Doubles = into.seconds
+        weight: Doubles = into.weight
+        partial: Bytes = into.partial.view(np.uint8)
+        is_driven: Bytes = np.empty(n, np.uint8)
         stub: float = STUB_M
         stub_off_road: float = STUB_OFF_ROAD_M
         begin = end = 0.0
@@ -127,10 +135,10 @@ class Timer:
                 end = min(max(start[p] + leave[p] - enter[p], self.place[0]) + 0.05, end)
             exited = self.log_at(end)
             metres, seconds = max(exited.metres - entry.metres, 0.0), max(exited.seconds - entry.seconds, 0.0)
-            partial: cython.bint = end - begin < lengths[p] - 1
-            weight = min(max(exited.sure_s - entry.sure_s, 0.0) / max(seconds, 1e-9), 1.0)
-            real[0, p], real[1, p], real[2, p], real[3, p] = entry.t, exited.t, metres, seconds
-            real[4, p] = 0 if metres > 60 * seconds or (partial and metres < 10) else weight
-            flag[0, p], flag[1, p] = partial, not partial or end - begin > shortest
+            entered_at[p], exited_at[p], driven_m[p], driven_s[p] = entry.t, exited.t, metres, seconds
+            partial[p] = end - begin < lengths[p] - 1
+            is_driven[p] = not partial[p] or end - begin > shortest
+            sure = min(max(exited.sure_s - entry.sure_s, 0.0) / max(seconds, 1e-9), 1.0)
+            weight[p] = 0 if metres > 60 * seconds or (partial[p] and metres < 10) else sure
             trip[p], begin, entry = self.trip[self.row[0]], end, exited
-        return reals, trips, flags.view(bool)
+        return is_driven.base

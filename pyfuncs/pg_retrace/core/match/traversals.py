@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_retrace.core.arrays import take
 from pg_retrace.core.match.matcher import Matcher
 from pg_retrace.core.match.routes import Match, match
 from pg_retrace.core.match.traversal_times import Timer
@@ -31,15 +32,12 @@ NONE = Traversals(*(np.zeros(0, kind) for kind in (int, int, float, float, float
 
 def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]:
     """The traversals in driving order, and the piece behind each."""
-    length = graph.length.take(found.pieces.road)
-    timed, trip, (partial, is_driven) = Timer(tracks, found).time(found, length)
-    piece = is_driven.nonzero()[0]
-    entered, exited, metres, seconds, weight = timed.take(piece, axis=1)
-    road = found.pieces.road.take(piece)
-    weight[graph.kind.take(road) == FERRY] = 0
-    metres *= graph.metres.take(road) / np.maximum(length.take(piece), 1e-9)
-    road_id = graph.road_id.take(road)
-    return Traversals(trip[piece], road_id, entered, exited, metres, seconds, partial[piece], weight), piece
+    road = found.pieces.road
+    length, timed = graph.length.take(road), Traversals(*(np.empty(len(road), one.dtype) for one in NONE))
+    piece = Timer(tracks, found).time(found, length, timed).nonzero()[0]
+    timed.weight[graph.kind.take(road) == FERRY] = 0
+    metres = timed.metres * (graph.metres.take(road) / np.maximum(length, 1e-9))
+    return take(timed._replace(road_id=graph.road_id.take(road), metres=metres), piece), piece
 
 
 def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, found: Match) -> Array:

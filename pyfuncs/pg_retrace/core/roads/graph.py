@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core import sphere
 from pg_retrace.core.arrays import expand, run_starts, starts_of
-from pg_retrace.core.roads.nearby import GRID_M, bucket_of
+from pg_retrace.core.roads.nearby import GRID_M, SEGMENT, bucket_of
 from pg_retrace.core.schema import Array
 from pg_retrace.core.sphere import PLANE_RADIUS_M
 from pg_retrace.errors import LimitError
@@ -20,6 +20,7 @@ CLASS_KMH = {
 CLASSES = list(CLASS_KMH)
 FERRY = CLASSES.index("ferry")
 MAX_TURNS_PER_ROAD = 50
+LINK = np.dtype([(name, "f4") for name in ("end_x", "end_y", "length", "detour")])
 
 
 class Roads(NamedTuple):
@@ -168,8 +169,8 @@ def _grid(x: Array, y: Array, offset: Array, vertex_road: Array, twin: Array) ->
     filed = np.concatenate([entries(slice(at, at + 50_000)) for at in range(0, len(segment) + 1, 50_000)])
     filed.sort()
     v = (filed & 0xFFFFFFFF).astype(np.int32)
-    segments = np.empty((len(v), 6), np.float32)
-    segments[:, 0], segments[:, 1], segments[:, 4] = x[v], y[v], offset[v]
-    segments[:, 2], segments[:, 3] = x[v + 1] - x[v], y[v + 1] - y[v]
-    segments.view(np.int32)[:, 5] = vertex_road[v]
-    return starts_of(np.bincount(filed >> 32, minlength=buckets)), segments
+    words = np.empty((len(v), SEGMENT.itemsize // 4), np.float32)
+    segments = words.view(SEGMENT)[:, 0]
+    segments["x"], segments["y"], segments["offset"], segments["road"] = x[v], y[v], offset[v], vertex_road[v]
+    segments["dx"], segments["dy"] = x[v + 1] - x[v], y[v + 1] - y[v]
+    return starts_of(np.bincount(filed >> 32, minlength=buckets)), words

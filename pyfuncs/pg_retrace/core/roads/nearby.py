@@ -14,7 +14,8 @@ from pg_retrace.core.schema import Array
 GRID_M = 100.0
 TILE_M = cython.declare(cython.double, GRID_M)
 TAKEN = cython.declare(cython.longlong, 2**63 - 1)  # the rank of a segment whose road has its spot
-SEGMENT, CLOSE = np.dtype("f4,f4,f4,f4,f4,i4"), np.dtype("i8,i8")
+SEGMENT = np.dtype([*((name, "f4") for name in ("x", "y", "dx", "dy", "offset")), ("road", "i4")])
+CLOSE = np.dtype("i8,i8")
 
 
 @cython.cfunc

@@ -27,6 +27,10 @@ cdef struct State:  # where a vehicle may have been at a key fix
     float offset
     double cost
 
+cdef struct Piece:  # see `matcher.Pieces`
+    int road, part
+    double enter, leave
+
 cdef struct Link:  # what a search needs of a road, side by side in memory
     float end_x, end_y, length
     float detour  # how much longer than it is the road feels to a driver, at least 1

@@ -8,6 +8,7 @@ import numpy as np
 from cython.cimports.libc.math import expf, isnan, sqrtf
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Floats, Index, Ints
 
+from pg_retrace.core.arrays import blank
 from pg_retrace.core.schema import Array, Tracks
 
 # The sums kept for a section. Paces are in s/m, and each sum is over the metres driven or over the fixes.
@@ -44,19 +45,13 @@ class Pace(NamedTuple):
 @cython.cfunc
 @cython.exceptval(check=False)
 def spread_over(
-    along: cython.p_double,
-    nodes: Index,
-    v: Index,
-    low: float,
-    high: float,
-    amount: float,
-    into: cython.p_double,
+    along: Doubles, v: Index, low: float, high: float, amount: float, into: Doubles
 ) -> cython.void:
     """Shares an amount among the stretches between two places. Node v is near the first."""
     while v > 0 and along[v] > low:
         v -= 1
     density = amount / (high - low)
-    while v + 1 < nodes and along[v] < high:
+    while v + 1 < along.shape[0] and along[v] < high:
         into[v] += density * max(min(along[v + 1], high) - max(along[v], low), 0.0)
         v += 1
 
@@ -71,19 +66,13 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
     node: Ints = found.node
     part: Ints = found.part
     parked: Bytes = found.parked.view(np.uint8)
-    node_along: Doubles = found.line.along
+    line: Doubles = found.line.along
     node_x: Doubles = found.line.x
     node_y: Doubles = found.line.y
-    nodes: Index = node_along.shape[0]
-    if nodes == 0:
-        return
-    totals: cython.double[:, ::1] = np.zeros((3, nodes))
-    line = cython.address(node_along[0])
-    seconds, metres, speeds = (
-        cython.address(totals[0, 0]),
-        cython.address(totals[1, 0]),
-        cython.address(totals[2, 0]),
-    )
+    nodes: Index = line.shape[0]
+    seconds: Doubles = np.zeros(nodes)
+    metres: Doubles = np.zeros(nodes)
+    speeds: Doubles = np.zeros(nodes)
     a: Index = -1
     step_before: float = 1e9
     for b in range(t.shape[0]):
@@ -92,7 +81,7 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
         v = node[b]
         if not parked[b]:
             section = node_section[v]
-            share = (along[b] - node_along[v]) / (node_along[v + 1] - node_along[v] + 1e-9)
+            share = (along[b] - line[v]) / (line[v + 1] - line[v] + 1e-9)
             moved = 1.0 if a < 0 else min(0.1 + (along[b] - along[a]) / 10, 1.0)  # a wait is one opinion
             sums[section, FIXES] += moved
             sums[section, EAST] += moved * (x[b] - node_x[v] - share * (node_x[v + 1] - node_x[v]))
@@ -107,17 +96,13 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
             even = dt if dt > 4 * step_before and driven > 3 * dt else min(dt, EVEN_S)
             step_before = dt
             pad = max(BLUR_M - driven / 2, 0.0)
-            spread_over(line, nodes, node[a], along[a] - pad, along[b] + pad, even, seconds)
+            spread_over(line, node[a], along[a] - pad, along[b] + pad, even, seconds)
             if dt > even:
-                spread_over(
-                    line, nodes, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds
-                )
-                spread_over(
-                    line, nodes, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds
-                )
+                spread_over(line, node[a], along[a] - LINGER_M, along[a] + LINGER_M, (dt - even) / 2, seconds)
+                spread_over(line, v, along[b] - LINGER_M, along[b] + LINGER_M, (dt - even) / 2, seconds)
             if driven > 1e-3:
-                spread_over(line, nodes, node[a], along[a], along[b], driven, metres)
-                spread_over(line, nodes, node[a], along[a], along[b], driven * driven / dt, speeds)
+                spread_over(line, node[a], along[a], along[b], driven, metres)
+                spread_over(line, node[a], along[a], along[b], driven * driven / dt, speeds)
         a = b
     for v in range(nodes):
         if metres[v] > 0.5:
@@ -142,13 +127,20 @@ def read(sums: FloatRows, first_section: Ints, typical: Floats, now: Doubles, fo
     piece: Ints = found.line.piece
     section: Ints = found.line.section
     nodes: Index = along.shape[0]
-    result = np.empty((7, nodes))
-    result[:4, :1] = 0
-    out: cython.double[:, ::1] = result
+    pace = blank(Pace, nodes)
+    mean_s: Doubles = pace.mean
+    free_s: Doubles = pace.free
+    spread: Doubles = pace.spread
+    passes: Doubles = pace.passes
+    east: Doubles = pace.east
+    north: Doubles = pace.north
+    speed: Doubles = pace.speed
     nothing: Floats = np.zeros(SUMS, np.float32)
     usual = per_usual = slowed = sped_up = 1.0
     for v in range(nodes):
         p = piece[v]
+        if v == 0:
+            mean_s[v] = free_s[v] = spread[v] = passes[v] = 0
         if v == 0 or p != piece[v - 1]:
             usual = expf(typical[road[p]])
             per_usual, slowed, sped_up = 1 / usual, usual / now[p], now[p] / usual
@@ -162,11 +154,11 @@ def read(sums: FloatRows, first_section: Ints, typical: Floats, now: Doubles, fo
         squares = (seen[PACE_SQUARED] + PRIOR_M * 1.5 * per_usual * per_usual) * per_metre
         if v + 1 < nodes:
             metres = along[v + 1] - along[v]
-            out[0, v + 1] = out[0, v] + metres * mean * slowed
-            out[1, v + 1] = out[1, v] + metres * free * slowed
-            out[2, v + 1] = out[2, v] + metres * max(squares - mean * mean, 0.05 * mean * mean)
-            out[3, v + 1] = out[3, v] + metres * sqrtf(seen[METRES] * 0.1)
+            mean_s[v + 1] = mean_s[v] + metres * mean * slowed
+            free_s[v + 1] = free_s[v] + metres * free * slowed
+            spread[v + 1] = spread[v] + metres * max(squares - mean * mean, 0.05 * mean * mean)
+            passes[v + 1] = passes[v] + metres * sqrtf(seen[METRES] * 0.1)
         per_fix = 1 / (seen[FIXES] + PRIOR_FIXES)
-        out[4, v], out[5, v] = seen[EAST] * per_fix, seen[NORTH] * per_fix
-        out[6, v] = (seen[REPORTED] * mean + 3) * sped_up / ((seen[REPORTS] + 3) * mean)
-    return Pace(*result)
+        east[v], north[v] = seen[EAST] * per_fix, seen[NORTH] * per_fix
+        speed[v] = (seen[REPORTED] * mean + 3) * sped_up / ((seen[REPORTS] + 3) * mean)
+    return pace

@@ -1,6 +1,7 @@
 """Sums up matched trips: the turns that they took, their pace in every section, and the cube's cells."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,17 +10,23 @@ from pg_retrace.core.match import traversals
 from pg_retrace.core.match.route_line import sections_of
 from pg_retrace.core.match.routes import Match
 from pg_retrace.core.roads.graph import Graph
-from pg_retrace.core.schema import Tracks
+from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.core.traffic import pace
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.cube import Cells
 from pg_retrace.core.traffic.streets import NO_CELLS, NO_STATS, RoadStats
 
 
+class Turns(NamedTuple):
+    before: Array
+    after: Array
+    passes: Array
+
+
 def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock) -> tuple[RoadStats, Cells]:
     # A road gets its rows of the sums when it is first driven, so that a large map costs nothing.
     sections, first_section, rows = sections_of(graph.length), np.full(len(graph.length), -1, np.int32), 0
-    sums, turns, passes = np.zeros((0, pace.SUMS), np.float32), [NO_STATS[3:]], []
+    sums, turns, passes = np.zeros((0, pace.SUMS), np.float32), [Turns(*np.zeros((3, 0), np.int64))], []
     for tracks, found in matches:
         road = found.pieces.road
         new = np.unique(road[first_section[road] < 0])
@@ -32,18 +39,18 @@ def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock)
         sureness = np.zeros(len(road))
         sureness[piece] = passed.weight
         in_junction = (np.diff(found.pieces.part) == 0) & (found.pieces.enter[1:] == 0)
-        turns.append((road[:-1][in_junction], road[1:][in_junction], sureness[:-1][in_junction]))
+        turns.append(take(Turns(road[:-1], road[1:], sureness[:-1]), in_junction))
         weighed = passed.weight, passed.weight * passed.metres, passed.weight * passed.seconds
         passes.append(Cells(road[piece], clock.slots(passed.entered), *weighed))
     driven = (first_section >= 0).nonzero()[0]
     owner, nth = expand(sections[driven])
-    before, after, count = map(np.concatenate, zip(*turns, strict=True))
-    before, after, count = sum_by([before, after], [count])
+    taken = concatenate(turns)
+    before, after, count = sum_by([taken.before, taken.after], [taken.passes])
     in_order = sums.take(first_section[driven][owner] + nth, axis=0)
-    road_id = graph.road_id
-    return RoadStats(
-        road_id[driven], sections[driven], in_order, road_id[before], road_id[after], count
-    ), merge_cells(passes)
+    ids = graph.road_id
+    return RoadStats(ids[driven], sections[driven], in_order, ids[before], ids[after], count), merge_cells(
+        passes
+    )
 
 
 def merge(parts: list[RoadStats]) -> RoadStats:
@@ -54,12 +61,12 @@ def merge(parts: list[RoadStats]) -> RoadStats:
     for part in parts:
         owner, nth = expand(part.sections)
         pace.merge(sums, first_section[np.searchsorted(road_id, part.road_id)].take(owner) + nth, part.sums)
-    before, after, count = map(np.concatenate, zip(*(part[3:] for part in every), strict=True))
-    before, after, count = sum_by([road_id.searchsorted(before), road_id.searchsorted(after)], [count])
+    taken = concatenate([Turns(part.turn_from, part.turn_to, part.turn_count) for part in every])
+    before, after, count = sum_by([*road_id.searchsorted([taken.before, taken.after])], [taken.passes])
     return RoadStats(road_id, sections, sums, road_id[before], road_id[after], count)
 
 
 def merge_cells(parts: list[Cells]) -> Cells:
     every = concatenate([NO_CELLS, *parts])
     counted = take(every, every.passes > 0)
-    return Cells(*sum_by(counted[:2], counted[2:]))
+    return Cells(*sum_by([counted.road, counted.slot], [counted.passes, counted.metres, counted.seconds]))

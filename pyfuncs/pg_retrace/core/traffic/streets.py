@@ -7,7 +7,7 @@ import numpy as np
 from pg_retrace.core.arrays import expand, starts_of
 from pg_retrace.core.match.matcher import Matcher
 from pg_retrace.core.match.route_line import sections_of
-from pg_retrace.core.roads.graph import Graph, find_roads
+from pg_retrace.core.roads.graph import LINK, Graph, find_roads
 from pg_retrace.core.schema import Array
 from pg_retrace.core.traffic import cube, pace
 from pg_retrace.core.traffic.cube import Cells, Cube
@@ -62,7 +62,8 @@ def lay_over(graph: Graph, stats: RoadStats) -> Traffic:
     odds = (count + PRIOR_TURNS * np.exp(-graph.turn_cost)) / (passes[turn_from] + PRIOR_TURNS)
     unfamiliar = FAMILIAR_PASSES / (FAMILIAR_PASSES + passes)
     link = graph.link.copy()
-    link[:, -1] = link[:, -1] ** unfamiliar * (1 + UNFAMILIAR_DETOUR * unfamiliar * passes.any())
+    detour = link.view(LINK)["detour"][:, 0]
+    detour[:] = detour**unfamiliar * (1 + UNFAMILIAR_DETOUR * unfamiliar * passes.any())
     return Traffic(-np.log(odds).astype(np.float32), link, first_section, stats.sums)
 
 
