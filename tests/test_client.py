@@ -1,13 +1,18 @@
 """The Python client, the models and the functions, on a real server."""
 
-from datetime import time, timedelta
+from datetime import UTC, datetime, time, timedelta
+from uuid import UUID
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import psycopg
 import pytest
+import shapely
 import sqlalchemy as sa
+from geoalchemy2 import WKTElement
+from geoalchemy2.shape import from_shape
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.orm import Session
 
 from builders import Streets, drive
@@ -177,6 +182,41 @@ def test_restore_takes_a_select_whose_values_stay_values(engine, fixes):
     restored = gpd.read_postgis(sa.select(rows), engine)
     assert (set(restored.vehicle_id), restored.crs.to_epsg()) == ({name}, 4326)
     assert (len(restored), restored.fix_id.count()) == (5 * (len(frame()) - 1) + 1, len(frame()))
+
+
+WEST = shapely.box(0, 0, to_degrees(np.float64(300), np.float64(0))[0], 80)
+AWKWARD = "O'Hare \\' 50% :x %(y)s é"
+
+
+def only_if(value, kind, text):
+    return lambda c: (sa.cast(sa.literal(value, kind), sa.Text) == text) & (c.vehicle_id == "1")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda c: c.geom.intersects(from_shape(WEST, 4326)),
+        lambda c: c.geom.intersects(from_shape(WEST, 4326, extended=True)),
+        lambda c: c.geom.intersects(f"SRID=4326;{WEST.wkt}"),
+        lambda c: c.geom.ST_Within(WKTElement(WEST.wkt, 4326)),
+        lambda c: c.geom.ST_Within(sa.func.ST_GeomFromWKB(WEST.wkb, 4326)),
+        lambda c: c.vehicle_id.in_(["1", AWKWARD]) & c.vehicle_id.not_in([]),
+        lambda c: c.vehicle_id == sa.any_(sa.literal(["1", AWKWARD], sa.ARRAY(sa.Text))),
+        lambda c: c.vehicle_id.startswith("1", autoescape=True) & (c.fix_id - -1 > 0),
+        lambda c: c.ts - timedelta(seconds=30) < datetime(2024, 5, 6, 8, tzinfo=UTC),
+        lambda c: sa.literal(postgresql.Range(3, 30), postgresql.INT8RANGE).contains(c.fix_id),
+        lambda c: (c.speed_kmh < float("inf")) & sa.text("vehicle_id = :id").bindparams(id="1"),
+        lambda c: c.vehicle_id == sa.literal({AWKWARD: "1"}, postgresql.JSONB)[AWKWARD].astext,
+        only_if(UUID(int=0), sa.Uuid, str(UUID(int=0))),
+        only_if(b"'\\\0", sa.LargeBinary, r"\x275c00"),
+    ],
+)
+def test_restore_takes_whatever_filter_the_engine_takes(engine, fixes, condition):
+    chosen = sa.select(fixes).where(condition(fixes.c))
+    with engine.connect() as connection:
+        expected = {row.fix_id for row in connection.execute(chosen)}
+        assert set(connection.scalars(sa.select(functions.restore(chosen).c.fix_id))) == expected
+    assert 0 < len(expected) < 5 * len(frame())
 
 
 @pytest.mark.parametrize("name", ["htb_kf", "match", "detect_anomalies", "tgain_impute"])

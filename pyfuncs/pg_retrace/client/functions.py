@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
+import psycopg
 import sqlalchemy as sa
 from geoalchemy2 import Geometry
-from sqlalchemy.dialects.postgresql.base import PGDialect
+from psycopg import sql
+from sqlalchemy.dialects.postgresql.base import PGCompiler
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 Argument = sa.ColumnExpressionArgument[Any]
 
@@ -117,5 +120,17 @@ def _as_text(query: sa.SelectBase | str) -> str:
         return query
     # As a subquery, its geometries are not wrapped for the trip to Python.
     everything = sa.select(sa.text("*")).select_from(query.subquery())
-    dialect = PGDialect(paramstyle="named")  # type: ignore[no-untyped-call]
-    return str(everything.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
+    dialect = PGDialect_psycopg(dbapi=psycopg, paramstyle="named")  # type: ignore[no-untyped-call]
+    return str(_WithValues(dialect, everything, compile_kwargs={"literal_binds": True}))
+
+
+class _WithValues(PGCompiler):
+    """SQLAlchemy has literals for few types. This converts a value as if to bind it, and quotes that."""
+
+    def render_literal_value(self, value: Any, type_: sa.types.TypeEngine[Any]) -> str:
+        kind = type_.dialect_impl(self.dialect)
+        convert = kind.bind_processor(self.dialect)
+        literal = f"({sql.quote(convert(value) if convert else value)})"
+        if kind.render_bind_cast:
+            return str(self.render_bind_cast(type_, kind, literal))  # type: ignore[no-untyped-call]
+        return literal
