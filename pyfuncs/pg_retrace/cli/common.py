@@ -22,7 +22,9 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def connect(dsn: str) -> Connection:
     """An autocommit connection to a database that has the extension. The server's warnings are shown."""
-    connection = psycopg.connect(dsn, autocommit=True, fallback_application_name="pg-retrace")
+    connection = psycopg.connect(
+        dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="pg-retrace"
+    )
     try:
         postgis_schema(connection)
     except RetraceError:

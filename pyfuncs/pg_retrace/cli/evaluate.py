@@ -43,10 +43,10 @@ def command(
         fixes = reading.in_zone(reading.read(file, options), connection, timezone, options) if file else None
         with console.status("Evaluating"):
             if fixes is None:
-                rows = connection.execute(select, [None]).fetchall()
+                rows = connection.execute(select, [None], binary=True).fetchall()
             else:
                 with question.posed(connection, fixes) as query:
-                    rows = connection.execute(select, [query]).fetchall()
+                    rows = connection.execute(select, [query], binary=True).fetchall()
     columns = (Column(name, justify="right" if spec else "left") for name, spec in FORMATS.items())
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:

@@ -7,15 +7,13 @@ from dataclasses import fields
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import psycopg
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
 from pg_retrace.cli.common import console
-from pg_retrace.errors import RetraceError
-from pg_retrace.files.options import ReadOptions
+from pg_retrace.files.options import ReadOptions, checked_zone
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,18 +64,11 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
-def _checked_zone(name: str | None) -> str | None:
-    try:
-        return name and ZoneInfo(name).key
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise RetraceError(f"{name!r} is no time zone", "Give a name such as Europe/Berlin or UTC.") from None
-
-
 Timezone = Annotated[
     str | None,
     typer.Option(
         metavar="ZONE",
-        callback=_checked_zone,
+        callback=checked_zone,
         help="The zone of local times, such as Europe/Berlin. By default that of the roads.",
     ),
 ]

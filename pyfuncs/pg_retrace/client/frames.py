@@ -11,9 +11,11 @@ import psycopg
 import pyarrow as pa
 
 from pg_retrace.client import cube, load, restore
+from pg_retrace.connection import standard_transaction
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names, numbers, scalars, zones
 from pg_retrace.files.columns import FIX_COLUMNS
+from pg_retrace.files.options import checked_zone
 from pg_retrace.files.times import INSTANT, LOCAL
 
 
@@ -44,9 +46,9 @@ class Client:
 
     def __init__(self, database: str | psycopg.Connection[Any] = "") -> None:
         self._owns_connection = isinstance(database, str)
-        self.connection = (
-            psycopg.connect(database, autocommit=True) if isinstance(database, str) else database
-        )
+        if isinstance(database, str):
+            database = psycopg.connect(database, autocommit=True, client_encoding="UTF8")
+        self.connection = database
         self.connection.add_notice_handler(_warn)
 
     def __enter__(self) -> Self:
@@ -70,15 +72,17 @@ class Client:
         model: str = "default",
     ) -> gpd.GeoDataFrame:
         """`retrace.restore`. The frame comes back with its own names, CRS, time zone and other columns."""
-        frame = _Frame(fixes, columns, self.connection)
-        request = restore.Request(every, method, model, frame.srid)
-        return frame.like_input(restore.restore([self.connection], frame.fixes(), request))
+        with standard_transaction(self.connection):
+            frame = _Frame(fixes, columns, self.connection)
+            request = restore.Request(every, method, model, frame.srid)
+            return frame.like_input(restore.restore([self.connection], frame.fixes(), request))
 
     def load(
         self, fixes: gpd.GeoDataFrame, columns: Columns = USUAL, *, table: str = "fixes", append: bool = False
     ) -> None:
         """Puts the fixes into a table and registers it as a source, as `pg-retrace import-fixes` does."""
-        frame = _Frame(fixes, columns, self.connection)
+        with standard_transaction(self.connection):
+            frame = _Frame(fixes, columns, self.connection)
         rows = frame.fixes()
         others = frame.others()
         for name, column in zip(names.distinct(map(str, others), FIX_COLUMNS), others, strict=True):
@@ -91,7 +95,8 @@ class Client:
 
     def cube(self, day: int | None = None, at: time | None = None) -> gpd.GeoDataFrame:
         """The measured speeds on their roads: all, or of one ISO weekday, or of one local time of day."""
-        cells = cube.cells(self.connection, day, at).to_pandas()
+        with standard_transaction(self.connection):
+            cells = cube.cells(self.connection, day, at).to_pandas()
         return gpd.GeoDataFrame(cells, geometry=gpd.GeoSeries.from_wkb(cells["geometry"], crs=4326))
 
 
@@ -124,7 +129,7 @@ class _Frame:
                 f"column {ts!r} holds {self.flat[ts].dtype}", "Apply pandas.to_datetime to it."
             )
         self.own_zone = self.flat[ts].dt.tz
-        self.zone = self.own_zone or columns.timezone or _database_zone(connection)
+        self.zone = self.own_zone or checked_zone(columns.timezone) or _database_zone(connection)
 
     def fixes(self) -> pa.Table:
         def measured(part: str) -> pa.Array:

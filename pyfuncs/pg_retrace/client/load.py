@@ -6,7 +6,8 @@ import pyarrow as pa
 from psycopg import sql
 
 from pg_retrace.client import transfer
-from pg_retrace.connection import Connection, postgis_schema
+from pg_retrace.client.append import append as append_rows
+from pg_retrace.connection import Connection, standard_transaction
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names, numbers, scalars
 from pg_retrace.files.columns import FIX_COLUMNS
@@ -24,9 +25,7 @@ def load(
     advance: Callable[[int], object] = lambda rows: None,
 ) -> None:
     """All or nothing. `table` is written as in SQL: `fixes`, `fleet.fixes` or `"May fixes"`."""
-    postgis = postgis_schema(connection)
-    rows = _rows(fixes)
-    with connection.transaction():
+    with standard_transaction(connection) as postgis:
         [(parts, existing)] = connection.execute(
             "SELECT parse_ident(%(name)s), to_regclass(%(name)s)::oid", {"name": table}
         )
@@ -35,8 +34,9 @@ def load(
             raise RetraceError(
                 f"the table {table} exists already", "Add to it with --append, or name another with --table."
             )
+        rows = _rows(fixes, find_numbers=not existing)  # A table that exists knows its types.
         if existing:
-            _append(connection, target, existing, rows, postgis, srid, advance)
+            append_rows(connection, target, rows, _batches(rows, advance), postgis, srid)
         else:
             _create(connection, target, rows, postgis, srid, advance)
         connection.execute(
@@ -46,9 +46,11 @@ def load(
         )
 
 
-def _rows(fixes: pa.Table) -> pa.Table:
+def _rows(fixes: pa.Table, find_numbers: bool) -> pa.Table:
     others = fixes.drop_columns(FIX_COLUMNS)
-    others = scalars.only(pa.table(list(map(numbers.where_they_are, others.columns)), others.column_names))
+    if find_numbers:
+        others = pa.table(list(map(numbers.where_they_are, others.columns)), others.column_names)
+    others = scalars.only(others)
     measured = transfer.fix_rows(fixes)
     column_names = names.distinct(measured.column_names + others.column_names, ["fix_id", *SYSTEM_COLUMNS])
     return pa.table([*measured.columns, *map(transfer.storable, others.columns)], column_names)
@@ -76,45 +78,6 @@ def _create(
         "ANALYZE {}",
     ):
         connection.execute(sql.SQL(statement).format(target))
-
-
-def _append(
-    connection: Connection,
-    target: sql.Identifier,
-    oid: int,
-    rows: pa.Table,
-    postgis: sql.Identifier,
-    srid: int,
-    advance: Callable[[int], object],
-) -> None:
-    """By way of a temporary table, since binary COPY casts nothing and the target's types may differ."""
-    catalog = "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = %s"
-    types: dict[str, str] = dict(connection.execute(catalog, [oid]).fetchall())
-    rows = rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)])
-    if unknown := [name for name in rows.column_names if name not in types]:
-        raise RetraceError(
-            f"the table {target.as_string()} has no column {unknown[0]!r}",
-            "Add the column, or load these fixes into a table of their own.",
-        )
-    staged = sql.Identifier("pg_temp", "retrace_staged")
-    definitions = transfer.column_definitions(rows.schema, postgis, srid)
-    connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ({})").format(staged, definitions))
-    transfer.copy_in(connection, staged, rows.schema, _batches(rows, advance))
-    # Through text, so that 2.5 in an integer column is an error and not a 3.
-    casts = (
-        sql.SQL("{}::text::{}" if types[name] in ("bigint", "integer", "smallint") else "{}::{}").format(
-            sql.Identifier(name), sql.SQL(types[name])
-        )
-        for name in rows.column_names
-    )
-    connection.execute(
-        sql.SQL("INSERT INTO {0} ({1}) SELECT {2} FROM {3}; DROP TABLE {3}").format(
-            target,
-            sql.SQL(", ").join(map(sql.Identifier, rows.column_names)),
-            sql.SQL(", ").join(casts),
-            staged,
-        )
-    )
 
 
 def _batches(rows: pa.Table, advance: Callable[[int], object]) -> Iterator[pa.RecordBatch]:

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
 from psycopg import sql
 
 from pg_retrace.client import transfer
-from pg_retrace.connection import Connection, postgis_schema
+from pg_retrace.connection import Connection, foreign_characters, postgis_schema
 from pg_retrace.errors import RetraceError
 
 TABLE = sql.Identifier("pg_temp", "retrace_question")
@@ -19,6 +20,11 @@ def posed(connection: Connection, fixes: pa.Table, srid: int = 4326) -> Iterator
     """Gives the query, whose rows are in the order of `fixes`. On the way out everything is rolled back."""
     rows = transfer.fix_rows(fixes)
     with connection.transaction(force_rollback=True):
+        # The server need only tell the vehicles apart.
+        ids = rows["vehicle_id"]
+        for character in foreign_characters(connection, "".join(ids.unique().drop_null().to_pylist())):
+            ids = pc.replace_substring(ids, character, f"<U+{ord(character):X}>")
+        rows = rows.set_column(0, "vehicle_id", ids)
         columns = transfer.column_definitions(rows.schema, postgis_schema(connection), srid)
         try:
             connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ({})").format(TABLE, columns))

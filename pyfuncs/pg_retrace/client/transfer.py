@@ -1,6 +1,7 @@
 """Arrow tables to and from the server, in binary and without a Python object for each row."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -33,9 +34,13 @@ STAND_INS = {pa.float64(): "NaN", pa.int64(): str(LEAST_INT8), TIMESTAMPTZ: "-in
 
 def fix_rows(fixes: pa.Table) -> pa.Table:
     """FIX_COLUMNS as the extension names and types them."""
+    ids = fixes["vehicle_id"]
+    if pa.types.is_floating(ids.type):  # as pandas has integers with a gap, which must not become 1.2e+14
+        with suppress(pa.ArrowInvalid):
+            ids = ids.cast(pa.int64())
     return pa.table(
         {
-            "vehicle_id": storable(fixes["vehicle_id"].cast(pa.string())),
+            "vehicle_id": storable(ids.cast(pa.string())),
             "ts": fixes["ts"],
             "geom": points.to_wkb(fixes["lon"], fixes["lat"]),
             "speed_kmh": fixes["speed_kmh"],
@@ -63,8 +68,7 @@ def column_definitions(schema: pa.Schema, postgis: sql.Identifier, srid: int) ->
 def copy_in(
     connection: Connection, target: sql.Composable, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
-    """Call it in a transaction. The target's columns must have the types of `column_definitions`."""
-    connection.execute("SET LOCAL client_encoding = 'UTF8'")  # Arrow's
+    """The connection must speak UTF-8, and the target have the types of `column_definitions`."""
     columns = sql.SQL(", ").join(map(sql.Identifier, schema.names))
     encoder = ArrowToPostgresBinaryEncoder(schema)
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(target, columns)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pg_retrace.errors import RetraceError
 
 
 class Format(StrEnum):
@@ -62,3 +65,10 @@ class ReadOptions:
     layer: str | None = None
     # Set for a second file, which may be laid out like the first or in the usual way.
     where_they_fit: bool = False
+
+
+def checked_zone(name: str | None) -> str | None:
+    try:
+        return name and ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise RetraceError(f"{name!r} is no time zone", "Give a name such as Europe/Berlin or UTC.") from None

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from psycopg import sql
 from psycopg.rows import dict_row
 
-from pg_retrace.connection import Connection, postgis_schema
+from pg_retrace.connection import Connection, standard_transaction
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import write
 from pg_retrace.files.draft import replacing
@@ -31,10 +32,11 @@ def write_report(
     """
     write.check_target(path, [".html", ".htm"])
     with connection.transaction(), connection.cursor(row_factory=dict_row) as cursor:
-        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        _use_postgis_and_local_time(connection)
-        data = network.read(cursor, bbox)
-        data["trips"] = trips.read(cursor, trip_count, fixes)
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off")
+        with standard_transaction(connection) as postgis:
+            _put_on_search_path(connection, postgis)
+            data = network.read(cursor, bbox)
+            data["trips"] = trips.read(cursor, trip_count, fixes)
     if not (data["roads"] or data["quality"] or data["trips"]):
         raise RetraceError(
             "there is nothing to report", "Import roads and fixes, then run `pg-retrace refresh`."
@@ -44,10 +46,9 @@ def write_report(
         draft.write_text(page, encoding="utf-8")
 
 
-def _use_postgis_and_local_time(connection: Connection) -> None:
+def _put_on_search_path(connection: Connection, schema: sql.Identifier) -> None:
     connection.execute(
         "SELECT set_config('search_path', array_to_string(ARRAY("
-        "           SELECT quote_ident(unnest(current_schemas(false)))) || %s::text, ', '), true),"
-        "       set_config('timezone', timezone, true), set_config('jit', 'off', true) FROM retrace.settings",
-        [postgis_schema(connection).as_string()],
+        "           SELECT quote_ident(unnest(current_schemas(false)))) || %s::text, ', '), true)",
+        [schema.as_string()],
     )
