@@ -200,6 +200,21 @@ def test_failed_imports_change_nothing(db, dsn, tmp_path):
     ).fetchall() == [("UTC", None)]
 
 
+def test_the_file_is_blamed_only_for_its_own_faults(db, dsn, tmp_path):
+    whole = Streets.grid(1, 1).write(tmp_path / "whole.osm")
+    lines = whole.read_text()
+    faulty = {"half.osm": lines[:-50], "unsorted.osm": lines.replace('node id="1"', 'node id="99"')}
+    for name, text in (faulty | dict.fromkeys(["a.osm.pbf", "a.osm.bz2", "a.txt"], "roads")).items():
+        (tmp_path / name).write_text(text)
+        with pytest.raises(RetraceError) as raised:
+            import_roads(dsn, tmp_path / name)
+        assert "OpenStreetMap file" in (raised.value.hint or ""), raised.value
+    db.execute("CREATE ROLE roads_once LOGIN CONNECTION LIMIT 1 IN ROLE retrace_admin")
+    with pytest.raises(RetraceError, match="too many connections") as raised:
+        import_roads(f"{dsn} user=roads_once", whole)
+    assert raised.value.hint is None
+
+
 def test_an_admin_imports_and_a_reader_cannot(db, dsn, tmp_path):
     db.execute("CREATE ROLE roads_admin LOGIN IN ROLE retrace_admin")
     db.execute("CREATE ROLE roads_reader LOGIN IN ROLE retrace_reader")
