@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import sqlite3
+import tracemalloc
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -20,7 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pg_retrace.errors import RetraceError
-from pg_retrace.files import times, write
+from pg_retrace.files import packed, times, write
 from pg_retrace.files.options import ReadOptions
 from pg_retrace.files.read import read_fixes
 
@@ -87,19 +88,91 @@ def test_spellings_of_one_table_read_alike(read, content):
     assert read(content) == EXPECTED
 
 
+COMPRESS = {
+    ".gz": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize(("suffix", "compress"), COMPRESS.items())
+def test_compressed_files(read, suffix, compress):
+    stored = compress(CLEAN.encode())
+    assert read(stored, "fixes.CSV" + suffix) == EXPECTED
+    assert "cannot be decompressed" in refusal(read, stored[:-12], "cut.csv" + suffix)
+
+
+def bounded_refusal(read, *arguments):
+    """The refusal, which must have come before the content was in memory."""
+    tracemalloc.start()
+    try:
+        message = refusal(read, *arguments)
+        assert tracemalloc.get_traced_memory()[1] < 20 * packed.MB
+    finally:
+        tracemalloc.stop()
+    return message
+
+
+@pytest.mark.parametrize("suffix", [".bz2", ".xz", ".zst", ".gz"])
+def test_what_unpacks_to_gigabytes_is_refused(read, suffix, monkeypatch):
+    monkeypatch.setattr(packed, "MOST_BYTES", 60 * packed.MB)
+    bomb = COMPRESS[suffix](b"\n" * packed.MB) * 2000
+    assert "unpacks to more than 60 MB" in bounded_refusal(read, bomb, "fixes.csv" + suffix)
+
+
+def test_the_limit_grows_with_the_input_and_is_shared_by_its_files(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(packed, "ANY_INPUT_BYTES", packed.MB)
+    padded = COMPRESS[".zst"](CLEAN.encode() + b"\n" * 900_000)
+    assert read(padded, "days/1.csv.zst") == read(padded, "days/2.csv.zst") == EXPECTED
+    assert "unpacks to more than 1 MB" in refusal(read, None, "days")
+    for name, member in (("fixes.csv", CLEAN + "\n" * 3 * packed.MB), ("fixes.csv.zst", padded * 2)):
+        with zipfile.ZipFile(tmp_path / "days.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(name, member)
+        assert "unpacks to more than 1 MB" in refusal(read, None, "days.zip")
+    rows = "".join(f"a,{1_700_000_000 + second},13.5,52.25\n" for second in range(100_000))
+    assert len(read(gzip.compress(f"vehicle,ts,lon,lat\n{rows}".encode()), "big.csv.gz")["ts"]) == 100_000
+
+
+def repeated(value, count):
+    return pa.array([value]).take(pa.repeat(0, count))
+
+
 @pytest.mark.parametrize(
-    ("suffix", "compress"),
+    ("column", "options"),
     [
-        (".gz", gzip.compress),
-        (".bz2", bz2.compress),
-        (".xz", lzma.compress),
-        (".zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        (lambda: repeated(0.0, 1_000_000), {}),
+        (lambda: repeated("a" * 10_000, 1000), {}),
+        (lambda: repeated({"notes": ["a" * 10_000]}, 1000), {}),
+        (lambda: repeated(b"a" * 10_000, 1000).cast(pa.binary(10_000)), {}),
+        (
+            lambda: repeated("a" * 10_000, 1000),
+            {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+        ),
     ],
 )
-def test_compressed_files(read, suffix, compress):
-    packed = compress(CLEAN.encode())
-    assert read(packed, "fixes.CSV" + suffix) == EXPECTED
-    assert "cannot be decompressed" in refusal(read, packed[:-12], "cut.csv" + suffix)
+def test_parquet_counts_as_what_it_would_be_in_memory(read, tmp_path, monkeypatch, column, options):
+    monkeypatch.setattr(packed, "ANY_INPUT_BYTES", packed.MB)
+    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "read", lambda file: pytest.fail("it was read"))
+    pyarrow.parquet.write_table(
+        pa.table({"x": column()}), tmp_path / "a.parquet", compression="zstd", **options
+    )
+    assert "unpacks to more than" in refusal(read, None, "a.parquet")
+
+
+@pytest.mark.parametrize("name", ["fixes.csv", "fixes.nmea", "fixes.plt"])
+def test_an_endless_line_is_refused(read, tmp_path, name):
+    with (tmp_path / name).open("w") as file:
+        file.write(CLEAN)
+        file.truncate(100 * packed.MB)
+    assert "line of more than 1 MB" in bounded_refusal(read, None, name)
+
+
+def test_long_lines_and_endless_columns(read):
+    assert read(" " * 900_000 + "\n" + CLEAN) == EXPECTED
+    assert "the limit is 1,600" in refusal(read, CLEAN.replace("note", "note" + ",a" * 100_000))
+    points = "".join(f'<wpt a{number}="1"/>' for number in range(2000))
+    assert "the limit is 1,600" in refusal(read, f"<gpx>{points}</gpx>", "a.gpx")
 
 
 def test_other_encodings_need_the_option(read):

@@ -69,6 +69,10 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(error.diag.message_primary or str(error).strip(), error.diag.message_hint or _hint(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        _fail(
+            "out of memory", "The input is held in memory. Give it in parts, as with import-fixes --append."
+        )
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:

@@ -1,39 +1,27 @@
-"""The bytes and the text of a file that may be compressed."""
+"""The bytes and the text of a file that is made of lines."""
 
-import bz2
-import gzip
-import lzma
-import zlib
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
+from pg_retrace.errors import LimitError, RetraceError
 
-from pg_retrace.errors import RetraceError
-
-DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.decompress,
-    ".bz2": bz2.decompress,
-    ".xz": lzma.decompress,
-    ".zst": lambda packed: pa.input_stream(pa.py_buffer(packed), compression="zstd").read(),
-}
+LINE_BYTES = 1 << 20
 
 
-def uncompressed_name(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in DECOMPRESS else path
-
-
-def read_bytes(path: Path) -> bytes:
-    stored = path.read_bytes()
-    try:
-        return DECOMPRESS.get(path.suffix.lower(), bytes)(stored)
-    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
-        raise RetraceError(f"it cannot be decompressed: {error}", "Is it cut short or misnamed?") from None
+def read_lines(path: Path) -> bytes:
+    """Stops at a block without a line's end, so that an endless line is not read to its end."""
+    blocks = []
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, LINE_BYTES), b""):
+            if len(block) == LINE_BYTES and b"\n" not in block and b"\r" not in block:
+                raise LimitError("it has a line of more than 1 MB", "Is it another format, or damaged?")
+            blocks.append(block)
+    return b"".join(blocks)
 
 
 def read_text(path: Path, encoding: str) -> str:
     try:
-        return read_bytes(path).decode(encoding).removeprefix("\ufeff")
+        return read_lines(path).decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise RetraceError(

@@ -17,7 +17,8 @@ from pg_retrace.files.options import ReadOptions
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
-LINE = re.compile(r"[^\r\n]*\S[^\r\n]*")  # that is not blank
+SNIFFED_CHARACTERS = 2000  # The sniffer's time grows with the square of a line's length.
+LINE = re.compile(r"(?<![^\r\n])[^\S\r\n]*+\S[^\r\n]*")  # that is not blank
 
 
 def read(path: Path, options: ReadOptions) -> pa.Table:
@@ -63,8 +64,9 @@ def _without_header(rows: str, columns: list[str]) -> pa.Table:
 
 def _split(line: str) -> tuple[str, list[str]]:
     with suppress(csv.Error):
-        separator = csv.Sniffer().sniff(line, SEPARATORS).delimiter
+        separator = csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], SEPARATORS).delimiter
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        names.check_count(len(cells))
         return separator, [cell.strip() for cell in cells]
     return ",", [line.strip()]
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from pg_retrace.errors import RetraceError
-from pg_retrace.files.content import read_bytes
+from pg_retrace.files import names
 from pg_retrace.files.options import ReadOptions
 
 # The format fixes these units, and the new names say so.
@@ -17,11 +17,12 @@ def read(path: Path, options: ReadOptions) -> pa.Table:
     """The track points, or in a file without any, the route points or the waypoints."""
     try:
         # GDAL's reader would drop nested extensions, where Garmin keeps speed and course.
-        root = ElementTree.fromstring(read_bytes(path).strip())
+        root = ElementTree.fromstring(path.read_bytes().strip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise RetraceError(f"it is not well-formed XML: {error}", "Is it cut short or misnamed?") from None
     points = _points(root, "trk", "trkpt") or _points(root, "rte", "rtept") or _points(root, None, "wpt")
     columns = dict.fromkeys(name for point in points for name in point)
+    names.check_count(len(columns))
     return pa.table({name: pa.array([point.get(name) for point in points], pa.string()) for name in columns})
 
 

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from pg_retrace.errors import LimitError
 from pg_retrace.files.options import SpeedUnit
+
+MOST_COLUMNS = 1600  # as in PostgreSQL
 
 _SPEED_SUFFIXES = {
     SpeedUnit.KMH: ["kmh", "kph", "kmph", "kmhr"],
@@ -56,6 +59,11 @@ def find(part: str, among: Iterable[str], named: str | None = None) -> str | Non
     by_plain_name = {plain(column): column for column in reversed(columns)}
     wanted = [plain(named)] if named else USUAL[part]
     return next((by_plain_name[name] for name in wanted if name in by_plain_name), None)
+
+
+def check_count(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise LimitError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

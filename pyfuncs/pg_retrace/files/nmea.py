@@ -10,7 +10,7 @@ import pyarrow as pa
 from pynmeagps import ERR_IGNORE, NMEAMessage, NMEAReader
 
 from pg_retrace.errors import RetraceError
-from pg_retrace.files.content import read_bytes
+from pg_retrace.files.content import read_lines
 from pg_retrace.files.options import ReadOptions
 
 # The fields that each sentence gives, and their columns.
@@ -33,7 +33,7 @@ class Instant:
 
 
 def read(path: Path, options: ReadOptions) -> pa.Table:
-    lines = b"".join(line.strip() + b"\r\n" for line in read_bytes(path).splitlines() if line.isascii())
+    lines = b"".join(line.strip() + b"\r\n" for line in read_lines(path).splitlines() if line.isascii())
     instants: list[Instant] = []
     for _, sentence in NMEAReader(io.BytesIO(lines), quitonerror=ERR_IGNORE):
         if sentence and sentence.msgID in (*FIELDS, "ZDA"):

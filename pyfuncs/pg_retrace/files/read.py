@@ -1,8 +1,9 @@
 """Reads fixes from a file, or from a folder or ZIP archive of files."""
 
+import csv
 import tempfile
-import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +14,27 @@ import pyarrow.compute as pc
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import delimited, gpx, nmea, spatial, times, zones
 from pg_retrace.files.columns import Recognised, recognise
-from pg_retrace.files.content import uncompressed_name
 from pg_retrace.files.options import Format, ReadOptions, RepeatedHour
+from pg_retrace.files.packed import Unpacker, uncompressed_name
 
-READERS = {
-    Format.CSV: (delimited.read, [".csv", ".tsv", ".txt"]),
-    Format.PARQUET: (spatial.read_parquet, [".parquet", ".geoparquet", ".pq"]),
-    Format.GPX: (gpx.read, [".gpx"]),
-    Format.GEOJSON: (spatial.read_geojson, [".geojson", ".json", ".geojsonl"]),
-    Format.GEOPACKAGE: (spatial.read_with_gdal, [".gpkg"]),
-    Format.NMEA: (nmea.read, [".nmea", ".nma", ".txt", ".log"]),
-    Format.T_DRIVE: (delimited.read_t_drive, [".txt"]),
-    Format.GEOLIFE: (delimited.read_geolife, [".plt"]),
+EXTENSIONS = {
+    Format.CSV: [".csv", ".tsv", ".txt"],
+    Format.PARQUET: [".parquet", ".geoparquet", ".pq"],
+    Format.GPX: [".gpx"],
+    Format.GEOJSON: [".geojson", ".json", ".geojsonl"],
+    Format.GEOPACKAGE: [".gpkg"],
+    Format.NMEA: [".nmea", ".nma", ".txt", ".log"],
+    Format.T_DRIVE: [".txt"],
+    Format.GEOLIFE: [".plt"],
+}
+READERS = {  # Parquet is apart, since it unpacks itself.
+    Format.CSV: delimited.read,
+    Format.GPX: gpx.read,
+    Format.GEOJSON: spatial.read_geojson,
+    Format.GEOPACKAGE: spatial.read_with_gdal,
+    Format.NMEA: nmea.read,
+    Format.T_DRIVE: delimited.read_t_drive,
+    Format.GEOLIFE: delimited.read_geolife,
 }
 # These may be anything, so in a folder they count only if nothing else does.
 VAGUE_EXTENSIONS = {".txt", ".log", ".json"}
@@ -61,27 +71,42 @@ class Fixes:
 def read_fixes(
     path: Path, options: ReadOptions, progress: Callable[[list[Path]], Iterable[Path]] = iter
 ) -> Fixes:
+    unpacker = Unpacker(sum(file.stat().st_size for file in _files_in(path, options)))
     if path.suffix.lower() == ".zip" and not path.is_dir():
         with tempfile.TemporaryDirectory(prefix="pg-retrace-") as folder:
-            _unzip(path, Path(folder))
-            return _read(Path(folder), path, options, progress)
-    return _read(path, path, options, progress)
+            with _naming(path):
+                unpacker.unzip(path, Path(folder))
+            return _read(Path(folder), path, options, unpacker, progress)
+    return _read(path, path, options, unpacker, progress)
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    """Says in an error which file it is about."""
+    try:
+        yield
+    except RetraceError as error:
+        raise RetraceError(f"{file}: {error}", error.hint) from None
+    except MemoryError:  # Arrow's is also an ArrowException.
+        raise
+    except (pa.ArrowException, ValueError, csv.Error) as error:
+        hint = "It is damaged, or a column holds something else than its name says."
+        raise RetraceError(f"{file} cannot be read: {error}", hint) from None
 
 
 def _read(
-    path: Path, shown: Path, options: ReadOptions, progress: Callable[[list[Path]], Iterable[Path]]
+    path: Path,
+    shown: Path,
+    options: ReadOptions,
+    unpacker: Unpacker,
+    progress: Callable[[list[Path]], Iterable[Path]],
 ) -> Fixes:
     parts = []
-    for file in progress(_files_in(path, options) if path.is_dir() else [path]):
+    for file in progress(_files_in(path, options)):
         within = file.relative_to(path)
         vehicle = uncompressed_name(within if within.name else Path(file.name)).with_suffix("").as_posix()
-        try:
-            parts.append(_read_file(file, options, vehicle))
-        except RetraceError as error:
-            raise RetraceError(f"{shown / within}: {error}", error.hint) from None
-        except (pa.ArrowException, ValueError) as error:
-            hint = "It is damaged, or a column holds something else than its name says."
-            raise RetraceError(f"{shown / within} cannot be read: {error}", hint) from None
+        with _naming(shown / within):
+            parts.append(_read_file(file, options, unpacker, vehicle))
     found = [part for part in parts if part]
     if not found:
         raise RetraceError(f"{shown} holds no fixes", None if parts else "See --format for what can be read.")
@@ -90,9 +115,12 @@ def _read(
     return _joined(shown, found)
 
 
-def _read_file(path: Path, options: ReadOptions, default_vehicle: str) -> Recognised | None:
+def _read_file(
+    path: Path, options: ReadOptions, unpacker: Unpacker, default_vehicle: str
+) -> Recognised | None:
     kind = _format(path, options)
-    table = READERS[kind][0](path, options)
+    with unpacker.decompressed(path) as plain:
+        table = READERS[kind](plain, options) if kind in READERS else spatial.read_parquet(plain, unpacker)
     if not len(table):
         return None
     # A file's name need not be valid UTF-8.
@@ -108,7 +136,7 @@ def _extension(path: Path) -> str:
 
 
 def _format(path: Path, options: ReadOptions) -> Format:
-    fitting = [kind for kind, (_, extensions) in READERS.items() if _extension(path) in extensions]
+    fitting = [kind for kind, extensions in EXTENSIONS.items() if _extension(path) in extensions]
     if options.format and (options.format in fitting or not fitting or not options.where_they_fit):
         return options.format
     if not fitting:
@@ -120,9 +148,11 @@ def _files_in(folder: Path, options: ReadOptions) -> list[Path]:
     def is_hidden(file: Path) -> bool:
         return any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
 
+    if not folder.is_dir():
+        return [folder]
     files = [file for file in sorted(folder.rglob("*")) if file.is_file() and not is_hidden(file)]
-    known = {extension for _, extensions in READERS.values() for extension in extensions}
-    choices = [set(READERS[options.format][1])] if options.format else []
+    known = {extension for extensions in EXTENSIONS.values() for extension in extensions}
+    choices = [set(EXTENSIONS[options.format])] if options.format else []
     if not options.format or options.where_they_fit:
         choices.append(known)
     for extensions in choices:
@@ -130,14 +160,6 @@ def _files_in(folder: Path, options: ReadOptions) -> list[Path]:
             if chosen := [file for file in files if _extension(file) in wanted]:
                 return chosen
     return []
-
-
-def _unzip(archive: Path, folder: Path) -> None:
-    try:
-        with zipfile.ZipFile(archive) as zipped:
-            zipped.extractall(folder)
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise RetraceError(f"{archive} cannot be unpacked: {error}") from None
 
 
 def _joined(path: Path, parts: list[Recognised]) -> Fixes:

@@ -10,16 +10,18 @@ import pyarrow.parquet
 
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names
-from pg_retrace.files.content import read_bytes, uncompressed_name
 from pg_retrace.files.options import ReadOptions
+from pg_retrace.files.packed import Unpacker
 
 CRS_KEY = b"crs"  # in the table's metadata, where the file states a coordinate system
 
 
-def read_parquet(path: Path, options: ReadOptions) -> pa.Table:
+def read_parquet(path: Path, unpacker: Unpacker) -> pa.Table:
+    content = path.read_bytes()
     try:
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(read_bytes(path))).read()
-    except (pa.ArrowException, OSError) as error:
+        unpacker.count_parquet(content)
+        table = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         raise RetraceError(f"it is not sound Parquet: {error}", "Is it cut short or misnamed?") from None
     table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
     if b"geo" not in (table.schema.metadata or {}):
@@ -34,7 +36,7 @@ def read_geojson(path: Path, options: ReadOptions) -> pa.Table:
     """GDAL skips a malformed feature without a word, so they are counted."""
     table = read_with_gdal(path, options)
     with suppress(ValueError):  # a feature to a line, or laxer than JSON
-        features = json.loads(read_bytes(path), object_hook=lambda members: members.get("features"))
+        features = json.loads(path.read_bytes(), object_hook=lambda members: members.get("features"))
         if isinstance(features, list) and len(features) > len(table):
             raise RetraceError(
                 f"only {len(table)} of its {len(features)} features are valid GeoJSON",
@@ -46,7 +48,7 @@ def read_geojson(path: Path, options: ReadOptions) -> pa.Table:
 def read_with_gdal(path: Path, options: ReadOptions) -> pa.Table:
     import pyogrio
 
-    source = path.resolve() if path == uncompressed_name(path) else read_bytes(path)
+    source = path.resolve()
     try:
         with warnings.catch_warnings(action="ignore"):
             layers = dict(pyogrio.list_layers(source))
