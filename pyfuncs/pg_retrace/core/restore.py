@@ -44,8 +44,8 @@ def restore(
         estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
     else:
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
-    off_road = Verdict.TGAIN if imputer else Verdict.MOTION
-    restored = outcome.report(prepared, tracks, rows, estimate, road, shifted, off_road)
+    method = Verdict.TGAIN if imputer else Verdict.MOTION
+    restored = outcome.report(prepared, tracks, rows, estimate, road, shifted, method)
     if len(prepared.rows) < len(fixes.t):
         restored = concatenate([restored, _left_out(fixes, prepared, restored)])
         restored = take(restored, np.lexsort((restored.added, restored.t, fixes.vehicle[restored.row])))
@@ -95,12 +95,8 @@ def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
         return np.asarray(np.append(column, np.array(empty, column.dtype))[repeated])
 
     columns = {name: copied(name, empty) for name, empty in OUTSIDE_TRIPS.items()}
-    for name, verdict in (
-        ("lon", cleaned.position),
-        ("lat", cleaned.position),
-        ("speed_kmh", cleaned.speed),
-    ):
-        observed = verdict[original] == Verdict.OBSERVED
+    for name in ("lon", "lat", "speed_kmh"):
+        observed = (cleaned.speed if name == "speed_kmh" else cleaned.position)[original] == Verdict.OBSERVED
         columns[name] = np.where(observed, getattr(fixes, name)[original], copied(name, np.nan))
     sources = {"position_source": cleaned.position[rows], "speed_source": cleaned.speed[rows]}
     return Restored(rows, np.zeros(len(rows), bool), fixes.t[rows], **columns, **sources)

@@ -33,11 +33,8 @@ def to_vector(lon: float, lat: float, point: cython.p_double) -> cython.void:
 def to_plane(point: cython.p_double, axes: cython.p_double) -> tuple[float, float]:
     east = north = up = 0.0
     for k in range(3):
-        east, north, up = (
-            east + point[k] * axes[k],
-            north + point[k] * axes[3 + k],
-            up + point[k] * axes[6 + k],
-        )
+        east, north = east + point[k] * axes[k], north + point[k] * axes[3 + k]
+        up = up + point[k] * axes[6 + k]
     scale = 2 * RADIUS / max(RADIUS + up, 1.0)
     return scale * east, scale * north
 
@@ -107,17 +104,6 @@ def lay_out(
             x[count], y[count] = to_plane(point, own)
         count += 1
     return rows, xs, ys, planes, on_shared.view(bool)
-
-
-def project(points: cython.double[:, ::1], origin: Array) -> tuple[Array, Array]:
-    """x and y of each vector on the plane around one origin."""
-    axes: cython.double[:, :, ::1] = plane(origin)
-    xs, ys = np.empty(points.shape[0]), np.empty(points.shape[0])
-    x: Doubles = xs
-    y: Doubles = ys
-    for i in range(points.shape[0]):
-        x[i], y[i] = to_plane(cython.address(points[i, 0]), cython.address(axes[0, 0, 0]))
-    return xs, ys
 
 
 def unproject(x: Doubles, y: Doubles, axes: cython.double[:, :, ::1], which: Ints) -> tuple[Array, Array]:

@@ -74,9 +74,8 @@ def _uses(graph: Graph | None, prepared: Prepared, found: Match | None, parked: 
     use = np.full(len(trip), Verdict.NO_ROADS.value)
     if graph and found:
         placed = found.part >= 0
-        by_piece = np.where(
-            graph.kind.take(found.pieces.road) == FERRY, Verdict.FERRY.value, Verdict.LEARNED.value
-        )
+        is_ferry = graph.kind.take(found.pieces.road) == FERRY
+        by_piece = np.where(is_ferry, Verdict.FERRY.value, Verdict.LEARNED.value)
         use = np.where(found.shifted, Verdict.MAP_OFFSET.value, Verdict.OFF_ROAD.value).take(trip)
         use[placed] = by_piece.take(found.line.piece.take(found.node[placed]))
     use[parked | (trips.metres < STUB_M).take(trip)] = Verdict.PARKED
@@ -91,7 +90,6 @@ def _verdicts(prepared: Prepared, use: Array) -> Array:
     in_trips = reason.take(prepared.rows)
     reason[prepared.rows] = np.where(in_trips == Verdict.OBSERVED.value, use, in_trips)
     # Such a fix still teaches through its position, but the user should hear of the unit.
-    reason[(reason == Verdict.LEARNED.value) & (prepared.cleaned.speed == Verdict.WRONG_UNIT.value)] = (
-        Verdict.WRONG_UNIT
-    )
+    wrong_unit = prepared.cleaned.speed == Verdict.WRONG_UNIT.value
+    reason[wrong_unit & (reason == Verdict.LEARNED.value)] = Verdict.WRONG_UNIT
     return np.bincount(reason)

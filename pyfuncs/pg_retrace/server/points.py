@@ -44,6 +44,11 @@ def one_vehicle(**columns: bytes | None) -> Packed:
     return {name: [column] for name, column in columns.items() if column is not None}
 
 
+def _as_reported(values: Array, given: Array) -> Array:
+    """To the core NaN is a missing value, so one that a device really sent becomes infinite."""
+    return np.where(given & np.isnan(values), np.inf, values)
+
+
 def read(packed: Packed, check: Check) -> tuple[Fixes, Reported]:
     sizes = list(map(wire.length, packed["ts"]))
     rows = sum(sizes)
@@ -58,11 +63,11 @@ def read(packed: Packed, check: Check) -> tuple[Fixes, Reported]:
         check.note_srids(*srids)
     x, y = values["x"], values["y"]
     lon, lat = (x, y) if check.srid in (0, WGS84) else transform(x, y, check.srid, WGS84)
-    lon = wire.as_reported(lon, given["geom"])
+    lon = _as_reported(lon, given["geom"])
     check.note_places(x, y, lon, lat)
     readings = {name: values[name] for name in READINGS if name in values}
     if "speed_kmh" in readings:  # like the position, it gets a verdict
-        readings["speed_kmh"] = wire.as_reported(values["speed_kmh"], given["speed_kmh"])
+        readings["speed_kmh"] = _as_reported(values["speed_kmh"], given["speed_kmh"])
     vehicle = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
     fixes = fixes_of(vehicle, wire.epoch_seconds(values["ts"], given["ts"]), lon, lat, **readings)
     order = in_order(fixes, values["ordinal"])

@@ -27,11 +27,8 @@ def _prepare(graph: Graph | None, **columns: bytes | None) -> tuple[Prepared, Re
 def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
     prepared, reported = _prepare(None, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     cleaned, order = prepared.cleaned, reported.values["ordinal"].argsort()
-    columns = {
-        "trip": cleaned.trip[cleaned.original] + 1,
-        "on_position": cleaned.position,
-        "on_speed": cleaned.speed,
-    }
+    trip = cleaned.trip[cleaned.original] + 1
+    columns = {"trip": trip, "on_position": cleaned.position, "on_speed": cleaned.speed}
     return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
 

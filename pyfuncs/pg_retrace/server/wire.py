@@ -84,16 +84,6 @@ def epoch_seconds(microseconds: Longs, given: Array) -> Array:
     return result
 
 
-def as_reported(values: Doubles, given: Array) -> Array:
-    """To the core NaN is a missing value, so one that a device really sent becomes infinite."""
-    is_given: Bytes = given.view(np.uint8)
-    result = np.empty(values.shape[0])
-    out: Doubles = result
-    for i in range(values.shape[0]):
-        out[i] = INFINITY if is_given[i] and isnan(values[i]) else values[i]
-    return result
-
-
 @cython.cfunc
 @cython.inline
 @cython.exceptval(-1, check=True)

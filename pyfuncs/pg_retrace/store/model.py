@@ -14,9 +14,8 @@ from pg_retrace.errors import RetraceError
 FORMAT = 1
 NETWORKS = ("timing", "fusion")
 # The fields that the archive has under another name.
-KEYS = {"sections": "cells"} | {
-    f"{name}_gain": f"heed_{name}" for name in ("timing", "position", "speed", "radius")
-}
+KEYS = {f"{name}_gain": f"heed_{name}" for name in ("timing", "position", "speed", "radius")}
+KEYS["sections"] = "cells"
 
 
 class Model(NamedTuple):
@@ -25,11 +24,8 @@ class Model(NamedTuple):
 
 
 def dumps(model: Model) -> bytes:
-    buffer = io.BytesIO()
-    arrays = {
-        KEYS.get(name, name): one
-        for name, one in (model.stats._asdict() | flatten(model.corrections)).items()
-    }
+    buffer, fields = io.BytesIO(), model.stats._asdict() | flatten(model.corrections)
+    arrays = {KEYS.get(name, name): array for name, array in fields.items()}
     np.savez(buffer, allow_pickle=False, format=FORMAT, **arrays)
     return buffer.getvalue()
 

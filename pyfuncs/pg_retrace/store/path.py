@@ -10,6 +10,7 @@ from pg_retrace.core.schema import Array, Fixes
 from pg_retrace.store import route
 
 
+@np.errstate(invalid="ignore")  # a reader's bytes may hold signalling NaNs
 def trip_path(fixes: Fixes, stored_route: bytes | None, graph: Graph | None) -> tuple[Array, Array, Array]:
     """Longitudes, latitudes and strictly rising times: along the roads, and through the fixes off them."""
     prepared = prepare_sound(fixes, graph.origin if graph else None)
@@ -23,13 +24,9 @@ def trip_path(fixes: Fixes, stored_route: bytes | None, graph: Graph | None) -> 
             x[placed], y[placed] = np.interp(along, line.along, line.x), np.interp(along, line.along, line.y)
             after = np.searchsorted(along, line.along).clip(1, len(placed) - 1)
             a, b = placed[after - 1], placed[after]
-            between = (
-                (found.part[a] == found.part[b])
-                & (found.along[a] < line.along)
-                & (line.along < found.along[b])
-            )
-            a, b = a[between], b[between]
-            share = (line.along[between] - found.along[a]) / (found.along[b] - found.along[a])
+            low, high = found.along[a], found.along[b]
+            between = (found.part[a] == found.part[b]) & (low < line.along) & (line.along < high)
+            a, b, share = a[between], b[between], (line.along - low)[between] / (high - low)[between]
             t = np.append(t, t[a] + share * (t[b] - t[a]))
             x, y = np.append(x, line.x[between]), np.append(y, line.y[between])
     t, order = np.unique(t, return_index=True)

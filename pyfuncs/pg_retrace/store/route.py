@@ -54,12 +54,10 @@ def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Arr
     road, exists = find_roads(graph, pieces["road_id"])
     length, first_row, (trip, _) = graph.length[road], run_starts(tracks.trip), expand(anchor_counts)
     enter, leave, row, piece = pieces["enter"], pieces["leave"], anchors["row"], anchors["piece"]
-    if not np.isfinite(np.concatenate([enter, leave, anchors["offset"]])).all():
-        return None
     exists &= (-1e-6 * length <= enter) & (enter <= leave) & (leave < 1.01 * length + 1)
     in_trip = (row >= 0) & (row < np.diff(first_row)[trip]) & (piece < counts[trip])
     row = (row + first_row[trip]).astype(np.int32)
-    if not (exists.all() and in_trip.all() and (np.diff(row) >= 0).all()):
+    if not (exists.all() and (in_trip & np.isfinite(anchors["offset"])).all() and (np.diff(row) >= 0).all()):
         return None
     part = np.cumsum(pieces["starts_part"], dtype=np.int32) - 1
     driven = Pieces(road.astype(np.int32), np.minimum(enter, length), np.minimum(leave, length), part)

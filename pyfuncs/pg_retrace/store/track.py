@@ -1,5 +1,6 @@
 """The stored form of a trip: its sound fixes, in a few bytes each."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,7 @@ def pack(fixes: Fixes, starts: Array) -> list[bytes]:
     records["lon"] = np.rint(((fixes.lon + 180) % 360 - 180) * STEPS_PER_DEGREE)
     records["lat"] = np.rint(fixes.lat * STEPS_PER_DEGREE)
     records["heading_deg"] = fixes.heading_deg.clip(-1, 361)
-    return [
-        FORMAT + records[a:b].tobytes()
-        for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)
-    ]
+    return [FORMAT + records[a:b].tobytes() for a, b in pairwise(starts.tolist())]
 
 
 def size(track: bytes) -> int:

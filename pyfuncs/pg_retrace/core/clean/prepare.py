@@ -18,20 +18,10 @@ class Prepared(NamedTuple):
     cleaned: Cleaned  # for each row of the fixes
 
 
-def prepare(fixes: Fixes, origin: Array | None = None) -> Prepared:
+def prepare(fixes: Fixes, origin: Array | None = None, cleaned: Cleaned | None = None) -> Prepared:
     """Trips that start near `origin`, a vector, go on its plane. Every other trip gets a plane of its own."""
     points = sphere.vectors(fixes.lon, fixes.lat)
-    return _on_planes(fixes, points, origin, clean(fixes, points))
-
-
-def prepare_sound(fixes: Fixes, origin: Array | None = None) -> Prepared:
-    """Likewise for stored trips, which are clean already. They come as vehicles, numbered from 0."""
-    sound = np.zeros(len(fixes.t), np.uint8)
-    points = sphere.vectors(fixes.lon, fixes.lat)
-    return _on_planes(fixes, points, origin, Cleaned(sound, sound, fixes.vehicle, np.arange(len(sound))))
-
-
-def _on_planes(fixes: Fixes, points: Array, origin: Array | None, cleaned: Cleaned) -> Prepared:
+    cleaned = cleaned or clean(fixes, points)
     rows, x, y, planes, on_map = sphere.lay_out(points, cleaned.position, cleaned.trip, origin)
     kept = slice(None) if len(rows) == len(points) else rows
     trip, heading = cleaned.trip[kept], fixes.heading_deg[kept]
@@ -41,3 +31,9 @@ def _on_planes(fixes: Fixes, points: Array, origin: Array | None, cleaned: Clean
     metres_per_s[cleaned.speed[kept] != 0] = np.nan
     tracks = Tracks(trip, fixes.t[kept], x, y, metres_per_s, heading, np.zeros(len(rows), bool))
     return Prepared(tracks, rows, planes, on_map, cleaned)
+
+
+def prepare_sound(fixes: Fixes, origin: Array | None = None) -> Prepared:
+    """Likewise for stored trips, which are clean already. They come as vehicles, numbered from 0."""
+    sound = np.zeros(len(fixes.t), np.uint8)
+    return prepare(fixes, origin, Cleaned(sound, sound, fixes.vehicle, np.arange(len(sound))))

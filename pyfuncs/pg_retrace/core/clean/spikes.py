@@ -2,7 +2,13 @@
 """Finds spikes: of all ways to leave out fixes that lie far off the track, it takes the likeliest.
 
 Costs are minus log densities. A fix that is kept pays for how far it is from where the two kept before it
-were heading. A fix that is left out pays for being rare, and for how far it was thrown.
+were heading. A fix that is left out pays for being rare, and for how far it was thrown:
+
+    kept      min(ln(ab) + 1.64 (ln(1 + e²/a²) + ln(1 + f²/b²)),  JUMP + ln(1 + e² + f² + ab))
+    left out  RARITY + ln d², if d is beyond NOISE_M and what braking and turning explain
+
+e and f are its misses along the way and across it. Their scales a and b, of Student's t with 2.3 degrees,
+grow with the step's time and the speed. d is its distance from an even run between the kept fixes around it.
 """
 
 import cython
@@ -61,10 +67,7 @@ class Judge:
     @cython.cfunc
     @cython.exceptval(check=False)
     def kept(self, a: Index, b: Index, c: Index) -> float:
-        """The cost of fix c after a and b, with heavy tails along the way and across it.
-
-        If a is b, there is no velocity to go by.
-        """
+        """The cost of fix c after a and b. If a is b, there is no velocity to go by."""
         a, b, c = self.row[a], self.row[b], self.row[c]
         last_s, seconds = self.t[b] - self.t[a], self.t[c] - self.t[b]
         last: float = 0

@@ -12,12 +12,8 @@ class Evidence:
     def __init__(self, tracks: Tracks, gaps: Any, smoothed: Any) -> None:
         self.t, self.x, self.y, self.added = tracks.t, tracks.x, tracks.y, tracks.added.view(np.uint8)
         self.reported, self.heading = tracks.speed, tracks.heading
-        self.before, self.after, self.speed, self.odometer = (
-            gaps.before,
-            gaps.after,
-            gaps.speed,
-            gaps.odometer,
-        )
+        self.before, self.after = gaps.before, gaps.after
+        self.speed, self.odometer = gaps.speed, gaps.odometer
         self.speed_before, self.speed_after = gaps.speed_before, gaps.speed_after
         self.previous, self.following, self.rank = gaps.previous, gaps.following, gaps.rank
         self.smooth_x, self.smooth_y, self.sigma = smoothed.x, smoothed.y, smoothed.sigma

@@ -220,10 +220,6 @@ class Fusion(Evidence):
                 dx, dy = self.x[b] - self.x[a], self.y[b] - self.y[a]
                 f.by_rank = self.turned(self.x[a] + share * dx - x, self.y[a] + share * dy - y, 1 / scale)
             guess_x[r], guess_y[r], guess_east[r], guess_north[r] = x, y, self.east, self.north
-            guess_scale[r], guess_speed[r], pull_ahead[r], pull_left[r] = (
-                scale,
-                speed,
-                f.pull.ahead,
-                f.pull.left,
-            )
+            guess_scale[r], guess_speed[r] = scale, speed
+            pull_ahead[r], pull_left[r] = f.pull.ahead, f.pull.left
         return features, guess

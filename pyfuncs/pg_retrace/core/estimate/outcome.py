@@ -86,17 +86,11 @@ def apply(
 
 
 def report(
-    prepared: Any,
-    tracks: Tracks,
-    rows: Array,
-    estimate: Estimate,
-    roads: Array,
-    shifted: Array,
-    off_road: int,
+    prepared: Any, tracks: Tracks, rows: Array, estimate: Estimate, roads: Array, shifted: Array, method: int
 ) -> Restored:
     """The estimate in users' units, with its sources. `roads` is changed in place.
 
-    `rows` are those of the fixes behind the tracks. `off_road` is the source of what has no road.
+    `rows` are those of the fixes behind the tracks. `method` is the source of what has no road.
     """
     places = estimate.x, estimate.y, prepared.planes, tracks.trip
     lon, lat = sphere.unproject(*places)
@@ -116,7 +110,7 @@ def report(
     radius: Doubles = restored.radius_m
     position_source: Bytes = restored.position_source
     speed_source: Bytes = restored.speed_source
-    without_road: cython.uchar = off_road
+    without_road: cython.uchar = method
     fastest: float = MAX_SPEED
     end: Index = 0
     positions: Index = 0  # in the trip; a single one has no speed or direction

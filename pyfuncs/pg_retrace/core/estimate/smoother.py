@@ -1,22 +1,30 @@
 # cython: infer_types=True
 """A Kalman smoother whose velocity decays toward zero (an integrated Ornstein-Uhlenbeck process).
 
-Both axes share one 2 x 2 covariance of position and velocity: [[pp, pv], [pv, vv]].
-The backward pass is that of Rauch, Tung and Striebel.
+Along either axis the state is s = (position, velocity). Both axes share P = [[pp, pv], [pv, vv]].
+With τ = MEMORY_S, σ² = VELOCITY_VARIANCE, and l = 1 − exp(−dt/τ), the share of the velocity that is lost:
+
+    predict    s⁻ = F s,  P⁻ = F P Fᵀ + Q,  F = [[1, τl], [0, 1 − l]],
+               Q = σ² [[τ² (2 dt/τ − 2l − l²), τl²], [τl², l (2 − l)]]
+    observe    s = s⁻ + K (z − H s⁻),  P = P⁻ − K H P⁻,  K = P⁻ Hᵀ / (H P⁻ Hᵀ + R)
+    look_back  s += G (s_later − s⁻),  P += G (P_later − P⁻) Gᵀ,  G = P Fᵀ (P⁻)⁻¹  (Rauch, Tung and Striebel)
+
+A position has H = (1, 0) and R = `position_noise`. A speed u along a direction of variance d is a velocity,
+with H = (0, 1) and R = 1 + u² (0.005 + d/2).
 """
 
 from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import cos, expm1, hypot, isnan, sin
+from cython.cimports.libc.math import NAN, cos, expm1, hypot, isnan, sin
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 
 from pg_retrace.core.schema import Array, Tracks
 
-MEMORY_S = cython.declare(cython.double, 30)
-VELOCITY_VARIANCE = cython.declare(cython.double, 50)
+MEMORY_S = cython.declare(cython.double, 30)  # in this time a velocity decays to 1/e
+VELOCITY_VARIANCE = cython.declare(cython.double, 50)  # m²/s², when nothing is known of it
 
 State = cython.struct(
     x=cython.double, y=cython.double, vx=cython.double, vy=cython.double,
@@ -36,7 +44,6 @@ class Smoothed(NamedTuple):
 @cython.cfunc
 @cython.exceptval(check=False)
 def predict(s: State, dt: float, lost: float) -> State:
-    """`lost` is the share of the velocity that decays in dt."""
     kept, reach, u = 1 - lost, MEMORY_S * lost, dt / MEMORY_S
     # The closed form cancels badly for short steps, where its leading term is exact enough.
     drift = 2 * u**3 / 3 if u < 1e-3 else 2 * u - 2 * lost - lost * lost
@@ -120,10 +127,8 @@ def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
                     doubt = min(1.0, state[i].vv / (moving * moving))  # of the direction, in radians²
                     vx, vy = vx / moving, vy / moving
                     # A heading that the positions contradict is more likely stuck than right.
-                    if (
-                        not isnan(heading[i])
-                        and vx * sin(heading[i]) + vy * cos(heading[i]) > 0.9 - 3 * doubt
-                    ):
+                    agreement = NAN if isnan(heading[i]) else vx * sin(heading[i]) + vy * cos(heading[i])
+                    if agreement > 0.9 - 3 * doubt:
                         trust = doubt / (doubt + 0.05)
                         vx, vy = vx + trust * (sin(heading[i]) - vx), vy + trust * (cos(heading[i]) - vy)
                         doubt *= 1 - trust

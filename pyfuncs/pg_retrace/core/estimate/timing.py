@@ -176,13 +176,12 @@ class Timing(Evidence):
         u = elapsed / seconds
         # Devices that log by distance give progress away by when they log.
         by_rank = cython.cast(cython.double, self.rank[i] - self.rank[a]) / (self.rank[b] - self.rank[a])
-        schedule, free = cython.address(self.schedule[0]), cython.address(self.free[0])
+        schedule = cython.address(self.schedule[0])
+        mean, free = cython.address(self.mean[0]), cython.address(self.free[0])
         free_s, mean_s = self.at_b.free - self.at_a.free, self.at_b.mean - self.at_a.mean
         ask = cython.declare(Question[10])
         ask[0] = Question(schedule, elapsed, cython.address(out.scheduled))
-        ask[1] = Question(
-            cython.address(self.mean[0]), self.at_a.mean + u * mean_s, cython.address(out.by_mean)
-        )
+        ask[1] = Question(mean, self.at_a.mean + u * mean_s, cython.address(out.by_mean))
         ask[2] = Question(free, self.at_a.free + u * free_s, cython.address(out.by_free))
         ask[3] = Question(free, self.at_a.free + elapsed, cython.address(out.waiting_last))
         ask[4] = Question(free, self.at_b.free - seconds + elapsed, cython.address(out.waiting_first))

@@ -4,6 +4,15 @@
 Each key fix has a layer of states: a spot on each nearby road, and one for being off the roads. One
 A* search from all of a layer's states at once finds the best way into each state of the next. A break, at
 a fixed price, joins any two states, so a fault in the map never forces a detour.
+
+For a fix d metres from a road and at an angle θ to it, and a step of g metres in a straight line and dt
+seconds, which is driven as m = Σ m_r metres over roads r, at most 50 dt + 100:
+
+    state  2.5 ln(1 + (d / NOISE_M)²) + AGAINST_HEADING (1 − cos θ), or OFF_ROAD    (Student's t, 4 degrees)
+    way    (Σ detour_r m_r − g + 2 max(g − m, 0)) / (8 + 0.1 g + 0.5 dt) − Σ ln(odds of each turn)
+    break  g / 250, plus JUMP from road to road, or EXIT onto or off the roads
+
+The detours and the odds come from the map in `graph.build`, and from history in `streets.lay_over`.
 """
 
 from typing import Any, NamedTuple
@@ -227,9 +236,8 @@ class Matcher:
     @cython.cfunc
     @cython.exceptval(check=False)
     def offer_breaks(self, first: Index) -> cython.void:
-        far = (
-            self.straight / 250
-        )  # a long way on the roads passes junctions, whose odds must not favour a break
+        # A long way on the roads passes junctions, whose odds must not favour a break.
+        far = self.straight / 250
         onto, source = 1e30, first
         for s in range(first, self.state_count):
             old = cython.address(self.states[s])
@@ -255,9 +263,8 @@ class Matcher:
                 if new.road == old.road:
                     metres = new.offset - old.offset
                     if -50 < metres < self.longest:
-                        cost = fabs(metres - self.straight) + max(metres, 0.0) * (
-                            self.links[new.road].detour - 1
-                        )
+                        longer: cython.double = max(metres, 0.0) * (self.links[new.road].detour - 1)
+                        cost = fabs(metres - self.straight) + longer
                         self.offer(k, old.cost + cost * self.per_metre, s, ALONG)
                 elif new.road == twin:
                     cost = fabs(fabs(self.length[twin] - new.offset - old.offset) - self.straight)
@@ -371,9 +378,8 @@ class Matcher:
             return 0
         if state.via == U_TURN:
             self.pieces[last].leave = max(self.pieces[last].leave, self.length[state.road] - offset)
-            return self.add_piece(
-                state.road, min(self.length[state.road] - self.pieces[last].leave, offset), offset
-            )
+            enter = min(self.length[state.road] - self.pieces[last].leave, offset)
+            return self.add_piece(state.road, enter, offset)
         self.pieces[last].leave = self.length[self.states[state.parent].road]
         end = state.via
         while self.via_roads[end] >= 0:

@@ -41,11 +41,7 @@ class Timer:
         self.trip, self.t, self.x = tracks.trip, tracks.t, tracks.x
         self.along, self.part, self.parked = found.along, found.part, found.parked.view(np.uint8)
         rows: Index = self.t.shape[0]
-        self.row, self.place, self.log = (
-            np.empty(rows, np.int32),
-            np.empty(rows),
-            np.empty(rows, LOG),
-        )
+        self.row, self.place, self.log = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, LOG)
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -1,7 +1,14 @@
 """The cube's hierarchy: a speed for every road and slot, from cells that are mostly empty.
 
-In logarithms, a speed is the road's own level, plus its class's rhythm over the week, plus what is left.
-Here the first two are fitted. `cube_reader` pools what is left among related cells.
+    ln speed(road, slot) = typical(road) + rhythm(class, slot) + residual(road, slot)
+
+The first two are fitted here, in turn and twice. `cube_reader` pools the residuals of related cells.
+Each level is a mean over its cells, of weight w = n / (1 + n/8) for n passes, shrunk toward the level above:
+
+    mean = (Σ w x + k prior) / (Σ w + k)
+
+So k is how many passes the prior is worth. For `typical`, as a departure from the map's default, the levels
+are the fleet (k = 3), the class (20), the neighbours (8) and the road (1.5). `_rhythm` has its own.
 """
 
 from typing import NamedTuple
@@ -48,9 +55,8 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     rhythm = np.zeros((len(CLASSES), 7 * bins))
     for _ in range(2):
         left = speed - rhythm[kind, cells.slot] - default[road]
-        by_class = _shrunk(kind, left, weight, len(CLASSES), (left @ weight) / (weight.sum() + 3), 20)[
-            graph.kind
-        ]
+        fleet = (left @ weight) / (weight.sum() + 3)
+        by_class = _shrunk(kind, left, weight, len(CLASSES), fleet, 20)[graph.kind]
         alone = _shrunk(road, left, weight, roads, by_class, 1) - by_class
         nearby = _shrunk(owner, alone[neighbour], np.minimum(seen, 5)[neighbour], roads, 0, 8)
         typical = default + _shrunk(road, left, weight, roads, by_class + nearby, 1.5)
@@ -66,14 +72,9 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     )  # fmt: skip
 
 
-def _shrunk(
-    group: Array, value: Array, weight: Array, groups: int, prior: Array | float, doubt: float
-) -> Array:
-    """Each group's mean, pulled toward a prior that weighs `doubt`."""
-    return np.asarray(
-        (np.bincount(group, value * weight, groups) + doubt * prior)
-        / (np.bincount(group, weight, groups) + doubt)
-    )
+def _shrunk(group: Array, value: Array, weight: Array, groups: int, prior: Array | float, k: float) -> Array:
+    total, weights = np.bincount(group, value * weight, groups), np.bincount(group, weight, groups)
+    return np.asarray((total + k * prior) / (weights + k))
 
 
 def _rhythm(kind: Array, slot: Array, value: Array, weight: Array, bins: int) -> Array:

@@ -1,5 +1,11 @@
 # cython: infer_types=True
-"""Reads the cube: a thin cell is pooled with other days, nearby hours and neighbouring roads."""
+"""Reads the cube: a thin cell is pooled with other days, nearby hours and neighbouring roads.
+
+    residual = (n e + Σ w_c e_c / (DOUBT + Σ w_c)) / (n + 1),  w_c = kinship_c n_c / (1 + n_c / cap)
+
+n and e are a cell's passes and residual. The sums are over the road's other cells (cap 10), whose kinship
+falls with the hours between them, and the same slot of its neighbours (cap 5).
+"""
 
 from typing import Any
 
@@ -15,7 +21,7 @@ from pg_retrace.core.schema import Array
 # What a pass in a related cell weighs, against DOUBT for the road's level and its class's rhythm alone.
 DOUBT = cython.declare(cython.double, 2)
 NEIGHBOUR = cython.declare(cython.double, 4)  # the same slot of the next road, mostly the same vehicles
-SAME_HOUR, SAME_DAY = 0.15, 0.1
+SAME_HOUR, SAME_DAY = 0.15, 0.1  # the kinships by time of day and by time of week
 
 
 @cython.final
@@ -79,7 +85,7 @@ class Reader:
                 total += weight * self.residual[beside]
                 weights += weight
         residual, own = total / weights, self.find(road, slot)
-        if own >= 0:  # the related cells together count as one pass
+        if own >= 0:
             residual = (self.passes[own] * self.residual[own] + residual) / (self.passes[own] + 1)
         return self.typical[road] + self.rhythm[self.kind[road], slot] + residual
 

@@ -44,13 +44,11 @@ def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock)
         passes.append(Cells(road[piece], clock.slots(passed.entered), *weighed))
     driven = (first_section >= 0).nonzero()[0]
     owner, nth = expand(sections[driven])
-    taken = concatenate(turns)
+    taken, ids = concatenate(turns), graph.road_id
     before, after, count = sum_by([taken.before, taken.after], [taken.passes])
     in_order = sums.take(first_section[driven][owner] + nth, axis=0)
-    ids = graph.road_id
-    return RoadStats(ids[driven], sections[driven], in_order, ids[before], ids[after], count), merge_cells(
-        passes
-    )
+    stats = RoadStats(ids[driven], sections[driven], in_order, ids[before], ids[after], count)
+    return stats, merge_cells(passes)
 
 
 def merge(parts: list[RoadStats]) -> RoadStats:

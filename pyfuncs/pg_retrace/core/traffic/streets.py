@@ -51,9 +51,8 @@ def lay_over(graph: Graph, stats: RoadStats) -> Traffic:
     first_section[road[exists]] = starts_of(stats.sections)[:-1][exists]
 
     turn_from, _ = expand(np.diff(graph.first_turn))
-    (before, has_before), (after, has_after) = (
-        find_roads(graph, ids) for ids in (stats.turn_from, stats.turn_to)
-    )
+    before, has_before = find_roads(graph, stats.turn_from)
+    after, has_after = find_roads(graph, stats.turn_to)
     keys, taken = np.append(turn_from * np.int64(roads) + graph.turn_to, roads**2), before * roads + after
     turn = np.searchsorted(keys, taken)
     exists = has_before & has_after & (keys[turn] == taken)
