@@ -160,7 +160,7 @@ def fuzz_core(rng, tally):
     roads, lines = make_roads(rng, origin)
     graph = None if rng.random() < 0.1 else build(roads)
     fixes = concatenate(
-        [make_vehicle(rng, number, roads, lines, origin) for number in range(rng.integers(1, 5))]
+        [make_vehicle(rng, number, roads, lines, origin) for number in range(rng.integers(1, 8))]
     )
     clock = pick(rng, Clock(), Clock("Asia/Kathmandu", 300), Clock("Europe/Berlin", 1800))
 

@@ -13,5 +13,6 @@ def test_hostile_input_is_handled_or_refused():
     for seed in range(400):
         print("seed", seed)
         fuzz.play(seed, tally)
-    assert tally["refusals"] < 40
-    assert tally["fits"] > 2 and tally["traversals"] > 1000 and tally["restored_on_roads"] > 1000
+    per_round = {name: count / tally["rounds"] for name, count in tally.items()}
+    assert tally["refusals"] < 0.02 * tally["rounds"]
+    assert per_round["fits"] > 0.01 and per_round["traversals"] > 5 and per_round["restored_on_roads"] > 5

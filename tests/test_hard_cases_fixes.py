@@ -370,6 +370,10 @@ def test_two_receivers_under_one_id_are_never_joined(db, other):
     assert learn(db, traces)["spike"] >= 0.85 * 8 / 9 * len(ours)
     assert not [ends for ends in links(streets, cube(db)) if 1600 < ends[1][0] < 4000]
     assert np.median([cell.speed_kmh for cell in cube(db)]) == pytest.approx(40, rel=0.05)
+    # Where two minutes hide two corners, a short cut a block inside the ring is as likely as the truth.
+    ring = [cell for cell in cube(db) if cell.count > 1]
+    assert_speeds(ring, rel=0.05)
+    assert len(ring) >= 24
 
 
 def test_frequent_spikes_cost_no_sound_fix_at_speed(db):
@@ -379,6 +383,7 @@ def test_frequent_spikes_cost_no_sound_fix_at_speed(db):
         rows = restored(db, trace)
         assert flagged(rows) == dict.fromkeys(bad, "spike")
         assert trace.errors(rows).max() < 30
+        assert {row.trip_id for row in trace.call(db, "detect_anomalies")} == {1}
 
 
 @pytest.mark.parametrize("every", [2, 5, 10])

@@ -100,4 +100,4 @@ def test_the_radius_holds_about_nine_in_ten(scores, task):
     # It is calibrated on hidden fixes. The error that a receiver's fixes share is beyond what they can show.
     assert 0.85 <= scores[task]["history"]["holds fix"] <= 0.96
     for stage in ("nothing", "roads", "history"):
-        assert 0.78 <= scores[task][stage]["holds truth"] <= 0.98
+        assert 0.85 <= scores[task][stage]["holds truth"] <= 0.96

@@ -66,10 +66,10 @@ def test_the_reader_restores_and_reads_the_cube(town):
             "match",
             "detect_anomalies",
         ):
-            assert (
-                one(analyst, f"SELECT count(*) FROM (SELECT {arrays}) AS a, retrace.{function}(a.ts, a.geom)")
-                >= 0
+            call = (
+                f"SELECT found::text FROM (SELECT {arrays}) AS a, retrace.{function}(a.ts, a.geom) AS found"
             )
+            assert rows(analyst, call) == rows(town, call) != []
         assert one(analyst, "SELECT retrace.htb_restore_velocity(geom, ts) FROM fixes LIMIT 1") > 0
 
 

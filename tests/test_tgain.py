@@ -116,7 +116,7 @@ def test_the_network_beats_the_smoother_on_a_fleet_it_never_saw(db):
         db.execute(query, [name]).fetchone() for name in ("default", "zeroed")
     )
     assert error < 0.97 * smoother_error
-    assert 0.8 < within < 0.97
+    assert 0.85 < within < 0.96
 
 
 def test_the_shipped_weights_are_those_of_the_shipped_script(shipped):
