@@ -164,9 +164,9 @@ def test_a_year_of_ticks_is_refused_before_any_is_made(db):
 def test_too_many_fixes(db):
     cap_memory(db, megabytes=400)
     many = "SELECT 1 AS vehicle_id, now() AS ts, NULL::geometry AS geom, generate_series(0, 2000000)"
-    refused(db, f"SELECT * FROM retrace.restore('{many}')", "54000", "2,000,001 fixes")
+    refused(db, f"SELECT * FROM retrace.restore('{many}')", "54000", "more than 2,000,000 fixes")
     arrays = "array_fill(now(), '{2000001}'), array_fill(NULL::geometry, '{2000001}')"
-    refused(db, f"SELECT * FROM retrace.match({arrays})", "54000", "2,000,001 fixes")
+    refused(db, f"SELECT * FROM retrace.match({arrays})", "54000", "more than 2,000,000 fixes")
 
 
 def test_running_out_of_memory_is_an_error_like_any_other(db):

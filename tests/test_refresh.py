@@ -173,12 +173,12 @@ def test_changes_beyond_one_fold_add_up_in_order(db):
     assert learned(db) == before
 
 
-def test_a_fault_in_one_day_is_counted_and_stops_nothing(db):
+def test_a_fault_in_one_day_is_shown_stops_nothing_and_is_tried_again(db):
     learn_town(db, days=1)
     db.execute("""DO $$
 from pg_retrace.server import refresh
 sound = refresh.extract_trips
-refresh.extract_trips = lambda fixes, graph: sound(fixes, graph) if len(fixes.t) != 9 else [][0]
+refresh.extract_trips = lambda fixes, *rest: sound(fixes, *rest) if len(fixes.t) != 9 else [][0]
 $$ LANGUAGE plpython3u""")
     db.execute("INSERT INTO fixes SELECT 99, ts, geom FROM fixes LIMIT 9")
     db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh < 5")
@@ -186,6 +186,12 @@ $$ LANGUAGE plpython3u""")
     counted = quality(db)
     assert counted["failed"] == 9
     assert sum(counted.values()) == one(db, "SELECT count(*) FROM fixes")
+    assert rows(db, "SELECT up_to_date, failed_vehicle_days, error IS NULL FROM retrace.status") == [
+        (False, 1, False)
+    ]
+    with psycopg.connect(db.info.dsn, autocommit=True) as mended:
+        refresh(mended)
+    assert "failed" not in quality(db) and one(db, "SELECT up_to_date FROM retrace.status")
 
 
 def test_a_writer_whose_snapshot_is_older_than_the_source_is_not_missed(db, dsn):

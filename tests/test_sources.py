@@ -25,7 +25,7 @@ def passages(db):
 
 
 def triggers(db):
-    return one(db, "SELECT count(*) FROM pg_trigger WHERE tgfoid = 'retrace._note_changes'::regproc")
+    return one(db, "SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal AND tgname LIKE 'retrace%'")
 
 
 def test_a_drive_becomes_traversals_and_cube_cells(town):
@@ -118,6 +118,37 @@ def test_quality_accounts_for_every_row(town):
     assert learned(town) == rebuilt(town)
 
 
+def test_values_that_postgis_or_an_index_cannot_take_stop_nothing(town):
+    town.execute("""
+        ALTER TABLE fixes ALTER geom TYPE geometry USING ST_Transform(geom, 25832),
+            ALTER speed_kmh TYPE numeric;
+        SELECT retrace.add_source('fixes'), retrace.keep_restored('fixes', 'clean')""")
+    refresh(town)
+    town.execute("""
+        INSERT INTO fixes (vehicle_id, ts, geom, speed_kmh) VALUES
+            ('8', '2024-05-06 01:00Z', 'SRID=25832;POINT(NaN NaN)', 1e400),
+            ('8', '2024-05-06 01:01Z', 'SRID=25832;POINT(1e12 1e12)', 1e-400),
+            ('8', '2024-05-06 01:02Z', 'SRID=25832;POINT(1e30 5)', '-Infinity'),
+            ('8', '2024-05-06 01:03Z', 'SRID=99999;POINT(1 5)', 'NaN'),
+            ((SELECT string_agg(md5(n::text), '') FROM generate_series(1, 100) AS n), now(), NULL, NULL)""")
+    refresh(town)
+    assert quality(town) == {"learned": len(drive(ROUTE)), "invalid": 4, "no_vehicle": 1}
+    assert one(town, "SELECT count(*) FROM clean WHERE vehicle_id = '8'") == 4
+    town.execute("DELETE FROM fixes WHERE vehicle_id <> '7'")
+    refresh(town)
+    assert quality(town) == {"learned": len(drive(ROUTE))}
+    assert one(town, "SELECT up_to_date FROM retrace.status")
+
+
+def test_a_day_past_the_limit_is_refused_and_stops_nothing(town):
+    town.execute("""
+        INSERT INTO fixes (vehicle_id, ts) SELECT '8', '2024-05-06 01:00Z' FROM generate_series(0, 2000000);
+        SELECT retrace.add_source('fixes'), retrace.keep_restored('fixes', 'clean')""")
+    refresh(town)
+    assert quality(town) == {"learned": len(drive(ROUTE)), "too_many": 2_000_001}
+    assert one(town, "SELECT count(*) FROM clean") == len(drive(ROUTE))
+
+
 def test_dates_that_fall_back_1024_weeks_stay_out_of_the_cube(town):
     town.execute("UPDATE fixes SET ts = ts - interval '7168 days' WHERE fix_id > 12")
     town.execute("SELECT retrace.add_source('fixes')")
@@ -155,6 +186,7 @@ def test_a_source_without_triggers_is_compared_day_by_day(town, source):
     refresh(town)
     after = dict(town.execute("SELECT vehicle_id, trip_id FROM retrace._trips"))
     assert triggers(town) == 0
+    assert one(town, "SELECT up_to_date FROM retrace.status") is None
     assert after["8"] == before["8"]
     assert after["7"] != before["7"]
 
@@ -179,7 +211,7 @@ def test_partitions_may_come_and_go(town):
             one(town, "SELECT ARRAY(SELECT DISTINCT vehicle_id FROM retrace.traversals ORDER BY 1)")
             == vehicles
         )
-    assert triggers(town) == 8
+    assert triggers(town) == 9
     town.execute("SELECT retrace.remove_source('parts')")
     assert triggers(town) == 0
 
@@ -213,3 +245,13 @@ def test_a_source_is_followed_when_renamed_or_made_again(town):
         refresh(town)
     town.execute(caught.value.diag.message_hint.split("run: ")[1])
     assert not any(learned(town).values())
+
+
+def test_a_missing_source_with_archived_days_is_not_offered_for_removal(town):
+    town.execute("SELECT retrace.add_source('fixes')")
+    refresh(town)
+    town.execute("SELECT retrace.archive_source('fixes', '2024-05-07'); DROP TABLE fixes")
+    assert one(town, "SELECT up_to_date FROM retrace.status") is False
+    with pytest.raises(errors.UndefinedTable) as caught:
+        refresh(town)
+    assert "remove_source" not in caught.value.diag.message_hint

@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 from psycopg import errors
 
 from builders import START, Streets, drive
-from learning import answers, learn_town, learned, one, quality, rebuilt, refresh, rows
+from learning import answers, learn_town, learned, one, quality, refresh, rows
 
 FAR = 20_000
 
@@ -127,16 +128,126 @@ def test_archived_days_outlive_their_rows_and_follow_new_roads(db):
         db.execute("SELECT retrace.configure('Asia/Tokyo')")
 
 
-def test_relearn_finds_changes_that_fired_no_trigger(db):
+@pytest.mark.parametrize(
+    ("source", "late"),
+    [
+        ("'seen'", "INSERT INTO parts TABLE spare"),
+        ("'parts', triggers => false", "INSERT INTO parts TABLE spare"),
+        ("'parts'", "CREATE TABLE late PARTITION OF parts DEFAULT; INSERT INTO late TABLE spare"),
+    ],
+)
+def test_rows_that_no_trigger_saw_cannot_be_archived_unlearned(db, source, late):
     learn_two_villages(db)
-    db.execute(
-        "SET session_replication_role = replica; DELETE FROM fixes WHERE vehicle_id = 'east'; RESET ALL"
-    )
+    table = source.split(",")[0]
+    db.execute(f"""
+        SELECT retrace.remove_source('fixes');
+        CREATE TABLE spare AS SELECT * FROM fixes WHERE vehicle_id = 'east';
+        CREATE TABLE parts (LIKE fixes) PARTITION BY LIST (vehicle_id);
+        CREATE TABLE west PARTITION OF parts FOR VALUES IN ('west');
+        {"" if "late" in late else "CREATE TABLE rest PARTITION OF parts DEFAULT;"}
+        CREATE VIEW seen AS TABLE parts;
+        INSERT INTO parts SELECT * FROM fixes WHERE vehicle_id = 'west';
+        SELECT retrace.add_source({source})""")
     refresh(db)
-    assert passages(db, "east")
-    db.execute("SELECT retrace.relearn()")
+    db.execute(late)
+    archive = f"SELECT retrace.archive_source({table}, '2024-05-07')"
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="not learned yet"):
+        db.execute(archive)
     refresh(db)
-    assert learned(db) == rebuilt(db)
+    before = learned(db)
+    db.execute(f"{archive}; TRUNCATE parts")
+    refresh(db)
+    assert learned(db) == before
+    assert sum(quality(db).values()) == one(db, "SELECT count(*) FROM fixes")
+
+
+@pytest.mark.parametrize(("zone", "session"), [("Etc/GMT+12", "Etc/GMT-14"), ("Etc/GMT-14", "Etc/GMT+12")])
+def test_today_is_the_fleets_when_archiving(db, zone, session):
+    drive([(0, 0), (600, 0)]).insert(db)
+    db.execute(f"SELECT retrace.configure('{zone}'), retrace.add_source('fixes'); SET timezone = '{session}'")
+    refresh(db)
+    today = f"(now() AT TIME ZONE '{zone}')::date"
+    with pytest.raises(errors.InvalidParameterValue, match="cannot archive"):
+        db.execute(f"SELECT retrace.archive_source('fixes', {today} + 1)")
+    db.execute(f"SELECT retrace.archive_source('fixes', {today})")
+
+
+def test_archived_fixes_never_erode(db):
+    learn_town(db, days=1)
+    stored = "SELECT vehicle_id, started_at, fixes, track FROM retrace._trips"
+    before = rows(db, stored), quality(db)
+    db.execute("SELECT retrace.archive_source('fixes', '2024-05-07'); TRUNCATE fixes")
+    # A detector that rejects everything stands for any later one, and then the matcher fails as well.
+    for patch in ("trips.prepare = None", "trips.match_plainly = lambda *arguments: [][0]"):
+        db.execute(f"DO $$\nfrom pg_retrace.learn import trips\n{patch}\n$$ LANGUAGE plpython3u")
+        db.execute("SELECT retrace.relearn()")
+        refresh(db)
+        assert (rows(db, stored), quality(db)) == before
+    assert one(db, "SELECT failed_vehicle_days FROM retrace.status") == 3
+    with psycopg.connect(db.info.dsn, autocommit=True) as mended:
+        refresh(mended)
+    assert one(db, "SELECT up_to_date FROM retrace.status") and learned(db)["tdc"]
+
+
+UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "typed"),
+    [
+        ("uuid", UUID, f"'{UUID.upper()}'"),
+        ("uuid", UUID, f"'{{{UUID.replace('-', '')}}}'"),
+        ("text", UUID.upper(), f"'{UUID}'::uuid"),
+        ("integer", "7", "'007'"),
+        ("numeric(9, 2)", "7", "7"),
+        ("char(6)", "B1", "'B1  '"),
+    ],
+)
+def test_a_vehicle_is_forgotten_in_any_spelling(db, kind, stored, typed):
+    drive([(0, 0), (600, 0)]).insert(db, stored)
+    db.execute(f"ALTER TABLE fixes ALTER vehicle_id TYPE {kind} USING vehicle_id::{kind}")
+    db.execute("SELECT retrace.add_source('fixes'), retrace.keep_restored('fixes', 'clean')")
+    refresh(db)
+    assert one(db, f"SELECT retrace.forget_vehicle({typed})") == one(db, "SELECT count(*) FROM fixes")
+    db.execute("UPDATE fixes SET speed_kmh = 39")
+    refresh(db)
+    assert rows(db, "SELECT vehicle_id FROM retrace.trips UNION SELECT vehicle_id FROM clean") == []
+
+
+def test_texts_that_are_equal_as_numbers_are_different_vehicles(db):
+    for vehicle in ("7", "007"):
+        drive([(0, 0), (600, 0)]).insert(db, vehicle)
+    db.execute("SELECT retrace.add_source('fixes'), retrace.forget_vehicle(7)")
+    refresh(db)
+    assert rows(db, "SELECT vehicle_id FROM retrace.trips") == [("007",)]
+
+
+def test_no_cache_file_outlives_an_erasure(cluster, db, dsn):
+    learn_town(db, days=1)
+    database = one(db, "SELECT oid FROM pg_database WHERE datname = current_database()")
+
+    def files():
+        return set((cluster.data / "base" / "pgsql_tmp").glob(f"*retrace_{database}_learned*"))
+
+    before, answered = files(), answers(db)
+    with psycopg.connect(dsn) as earlier:
+        earlier.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        db.execute("SELECT retrace.forget_vehicle(2)")
+        after = files()
+        assert answers(earlier) == answered
+    assert before and len(after) == 1 and not before & after and files() == after
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("CET", 10), ("met", 10), ("EET", 11), ("WET", 9), ("EST", 3)])
+def test_a_zone_that_is_also_an_abbreviation_keeps_its_summer_time(db, zone, hour):
+    learn_two_villages(db)
+    db.execute("SELECT retrace.configure(%s)", [zone])
+    refresh(db)
+    db.execute("SET timezone_abbreviations = 'Australia'")
+    assert rows(db, "SELECT DISTINCT hour_bin FROM retrace.tdc") == [(hour,)]
+    assert rows(db, "SELECT DISTINCT extract(hour FROM local_start) FROM retrace.trips") == [(hour,)]
+    local = f"SELECT 1 AS vehicle_id, timestamp '2024-05-06 {hour}:00' AS ts, geom FROM fixes LIMIT 1"
+    assert one(db, "SELECT ts FROM retrace.restore(%s)", [local]) == START
 
 
 def test_the_restored_copy_follows_its_source(db):

@@ -1,6 +1,6 @@
 CREATE TABLE retrace.sources (
     source_id serial PRIMARY KEY,
-    source regclass NOT NULL UNIQUE,
+    source regclass UNIQUE,
     name text NOT NULL,
     vehicle name NOT NULL,
     ts name NOT NULL,
@@ -17,8 +17,20 @@ CREATE TABLE retrace.sources (
     error_hint text,
     error_code text
 );
-SELECT pg_extension_config_dump('retrace.sources', '');
+-- A regclass whose table is not in a dump would keep all these rows from loading, so the dump has only the name.
+SELECT pg_extension_config_dump('retrace.sources', $$WHERE false UNION ALL
+    SELECT (jsonb_populate_record(sources, jsonb_build_object('source', NULL, 'watched', '{}', 'name', coalesce(
+        (pg_identify_object('pg_class'::regclass, source, 0)).identity, name)))).* FROM retrace.sources$$);
 SELECT pg_extension_config_dump('retrace.sources_source_id_seq', '');
+
+-- The tables that hold a source's rows, as last seen. Not dumped: a restored source is compared with what was learned.
+CREATE TABLE retrace._watched (
+    relation oid,
+    source_id integer,
+    dates daterange NOT NULL,  -- that its rows can have
+    signature text,  -- see _signature. NULL if the table has yet to be read
+    PRIMARY KEY (relation, source_id)
+);
 
 -- The unit of work is one vehicle's local day. It is redone whole whenever a fix of it changes,
 -- and depends on nothing but its fixes and the roads. That is why increments equal a rebuild.
@@ -35,6 +47,7 @@ CREATE TABLE retrace._units (
     UNIQUE (source_id, vehicle_id, date)
 );
 CREATE INDEX _units_backlog ON retrace._units (source_id, date, unit_id) WHERE backlog IS NOT NULL;
+CREATE INDEX _units_failed ON retrace._units (source_id) WHERE verdicts ? 'failed';
 SELECT pg_extension_config_dump('retrace._units', '');
 SELECT pg_extension_config_dump('retrace._units_unit_id_seq', '');
 

@@ -1,45 +1,21 @@
 -- How a source is checked and read. It is always read with the caller's rights.
 
--- A column's type, with domains resolved. NULL if there is no such column.
-CREATE OR REPLACE FUNCTION retrace._column_type(relation regclass, column_name name) RETURNS regtype
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    result oid := (SELECT atttypid FROM pg_attribute WHERE attrelid = relation AND attname = column_name AND attnum > 0);
-    base oid;
-BEGIN
-    LOOP
-        base := (SELECT typbasetype FROM pg_type WHERE oid = result AND typtype = 'd');
-        EXIT WHEN base IS NULL;
-        result := base;
-    END LOOP;
-    RETURN result;
-END $$;
-
--- Built-in types only: the triggers cast them with the owner's rights, and anyone can write a cast for their own type.
-CREATE OR REPLACE FUNCTION retrace._vehicle_types() RETURNS regtype[] LANGUAGE sql IMMUTABLE
-RETURN '{text, varchar, bpchar, int2, int4, int8, numeric, uuid}'::regtype[];
-
-CREATE OR REPLACE FUNCTION retrace._time_types() RETURNS regtype[] LANGUAGE sql IMMUTABLE
-RETURN '{timestamptz, timestamp}'::regtype[];
+-- Which of its columns holds what.
+CREATE OR REPLACE FUNCTION retrace._source_columns(source retrace.sources)
+RETURNS TABLE (argument text, name text, types regtype[], in_words text) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT argument, to_jsonb(source) ->> argument, types, in_words
+    FROM retrace._fix_columns, replace(name, 'vehicle_id', 'vehicle') AS argument WHERE to_jsonb(source) ->> argument IS NOT NULL;
+END;
 
 -- Raises unless every column is there with a usable type. Returns the columns and their types.
 CREATE OR REPLACE FUNCTION retrace._check_columns(source retrace.sources) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path FROM CURRENT AS $$
 DECLARE
-    numbers CONSTANT regtype[] := '{float8, float4, numeric, int2, int4, int8}';
     wanted record;
     layout text[];
 BEGIN
-    FOR wanted IN
-        SELECT *, retrace._column_type(source.source, name) AS type FROM (VALUES
-            ('vehicle', source.vehicle, retrace._vehicle_types(), 'text, an integer or a uuid'),
-            ('ts', source.ts, retrace._time_types(), 'timestamptz or timestamp'),
-            ('geom', source.geom, '{geometry, geography}', 'geometry or geography'),
-            ('speed_kmh', source.speed_kmh, numbers, 'a number'),
-            ('heading_deg', source.heading_deg, numbers, 'a number')
-        ) AS columns (argument, name, types, in_words)
-        WHERE name IS NOT NULL
-    LOOP
+    FOR wanted IN SELECT *, retrace._column_type(source.source, name) AS type FROM retrace._source_columns(source) LOOP
         IF wanted.type IS NULL THEN
             RAISE '% has no column "%"', source.name, wanted.name USING ERRCODE = 'undefined_column',
             HINT = format('Call add_source with %s => one of: %s.', wanted.argument, (
@@ -55,12 +31,6 @@ BEGIN
     RETURN array_to_string(layout, ', ');
 END $$;
 
--- The point in degrees, or NULL for what is no point or has no SRID. Not pinned, so that it is inlined.
-CREATE OR REPLACE FUNCTION retrace._in_degrees(geom geometry) RETURNS geometry LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN ST_GeometryType(geom) <> 'ST_Point' THEN NULL
-            WHEN ST_SRID(geom) = 4326 THEN geom
-            WHEN ST_SRID(geom) <> 0 THEN ST_Transform(geom, 4326) END;
-
 -- Raises if most of the first positions show a mistake that would spoil the whole source.
 CREATE OR REPLACE FUNCTION retrace._check_positions(source retrace.sources) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path FROM CURRENT AS $$
@@ -72,6 +42,7 @@ BEGIN
     INTO sample;
     SELECT avg((ST_GeometryType(geom) <> 'ST_Point')::int) AS not_points,
            avg((ST_SRID(geom) = 0)::int) AS without_srid,
+           avg((ST_SRID(geom) NOT IN (0, 4326) AND lon = 'Infinity')::int) AS nowhere,
            avg((abs(lon) > 360 OR abs(lat) > 360)::int) AS not_degrees,
            avg((abs(lat) BETWEEN 90.001 AND 180 AND abs(lon) <= 90
                 OR NOT EXISTS (SELECT FROM retrace.roads WHERE roads.geom && ST_Expand(ST_Point(lon, lat, 4326), 0.1))
@@ -86,6 +57,9 @@ BEGIN
     ELSIF share.without_srid > 0.5 THEN
         RAISE 'the points in column "%" of % have no SRID', source.geom, source.name USING ERRCODE = 'invalid_parameter_value',
         HINT = format('For longitude and latitude: UPDATE %s SET %2$I = ST_SetSRID(%2$I, 4326)', source.name, source.geom);
+    ELSIF share.nowhere > 0.5 THEN
+        RAISE 'the points in column "%" of % have no place on the earth by their SRID', source.geom, source.name
+        USING ERRCODE = 'invalid_parameter_value', HINT = 'Give them their true SRID with UpdateGeometrySRID.';
     ELSIF share.not_degrees > 0.5 THEN
         RAISE 'the points in column "%" of % are not in degrees, though their SRID says so', source.geom, source.name
         USING ERRCODE = 'invalid_parameter_value', HINT = 'Give them their true SRID with UpdateGeometrySRID.';
@@ -95,12 +69,35 @@ BEGIN
     END IF;
 END $$;
 
--- A query for the vehicle, local date and number of the fixes in `relation`. A time that no fix can have counts as none.
-CREATE OR REPLACE FUNCTION retrace._count_query(source retrace.sources, relation text) RETURNS text LANGUAGE sql STABLE
-RETURN format($$
-    SELECT %1$I::text COLLATE "C" AS vehicle_id, CASE WHEN %2$I >= '1900-01-01' AND %2$I < '2200-01-01' THEN %2$I::date END AS date,
-           count(*) AS fixes
-    FROM %3$s AS fix GROUP BY 1, 2$$, source.vehicle, source.ts, relation);
+-- Raises unless the source can be read. If its columns are others than last time, asks for a reading of it all.
+CREATE OR REPLACE FUNCTION retrace._check_source(source retrace.sources) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET row_security = off AS $$
+DECLARE
+    layout_now text;
+BEGIN
+    IF retrace._qualified_name(source.source) IS NULL THEN
+        RAISE 'source % no longer exists', source.name USING ERRCODE = 'undefined_table',
+        HINT = 'What was learned from it stays. Create or restore it, or give its name to another table.' || CASE
+            WHEN source.archived_before > '-infinity' THEN ' An empty one keeps the archived days.'
+            ELSE format(' To erase all that was learned from it, run: CREATE TABLE %1$s (); SELECT retrace.remove_source(%1$L); DROP TABLE %1$s', source.name) END;
+    END IF;
+    layout_now := retrace._check_columns(source);
+    PERFORM retrace._check_positions(source);
+    IF layout_now IS DISTINCT FROM source.layout THEN
+        UPDATE retrace.sources SET layout = layout_now WHERE source_id = source.source_id;
+        INSERT INTO retrace._changes (source_id) VALUES (source.source_id);
+    END IF;
+END $$;
+
+-- A query for the vehicle, local date and number of the fixes in `relation`, on some dates. Run it in local time.
+CREATE OR REPLACE FUNCTION retrace._count_query(source retrace.sources, relation text, dates datemultirange DEFAULT '{(,)}')
+RETURNS text LANGUAGE sql STABLE SET datestyle = ISO
+RETURN format($$SELECT %1$I::text COLLATE "C" AS vehicle_id, retrace._date_of(%2$I) AS date, count(*) AS fixes FROM %3$s AS fix WHERE %4$s GROUP BY 1, 2$$,
+    source.vehicle, source.ts, relation,
+    CASE WHEN lower_inf(dates) THEN 'true' ELSE (  -- constants, by which the planner leaves out partitions
+        SELECT coalesce(string_agg(format('%1$I >= %2$L AND %1$I < %3$L AND %1$I::date <@ %4$L::daterange',
+                                          source.ts, lower(span) - interval '3 h', upper(span) + interval '3 h', span), ' OR '), 'false')
+        FROM unnest(dates) AS span) END);
 
 -- A query for the fixes of some vehicles' days, with `unit` counting those from 1. The planner can answer it
 -- from an index on (vehicle, ts) or on ts, from a few partitions, or by one scan. Run it in local time.
@@ -123,13 +120,14 @@ BEGIN
          LATERAL (VALUES (date - interval '3 h', date + interval '27 h')) AS bounds (earliest, latest);
     RETURN format($sql$
         SELECT wanted.unit, fix.%3$I::timestamptz AS ts, %4$s(fix.%5$I::geometry) AS geom,
-               %6$s::float8 AS speed_kmh, %7$s::float8 AS heading_deg, %8$s::bigint AS fix_id
-        FROM (VALUES %9$s) AS wanted (unit, vehicle_id, key, date, earliest, latest) JOIN %1$s AS fix
+               %6$s, %7$s::bigint AS fix_id
+        FROM (VALUES %8$s) AS wanted (unit, vehicle_id, key, date, earliest, latest) JOIN %1$s AS fix
           ON fix.%2$I = wanted.key AND fix.%3$I::date = wanted.date AND fix.%3$I BETWEEN wanted.earliest AND wanted.latest
          AND (fix.%2$I::text COLLATE "C" = wanted.vehicle_id) IS TRUE  -- 1.0 and 1.00 are equal, but two vehicles
-        WHERE fix.%3$I BETWEEN %10$L AND %11$L$sql$,
+        WHERE fix.%3$I BETWEEN %9$L AND %10$L$sql$,
         source.name, source.vehicle, source.ts, CASE WHEN NOT in_degrees THEN 'retrace._in_degrees' END, source.geom,
-        coalesce('fix.' || quote_ident(source.speed_kmh), 'NULL'), coalesce('fix.' || quote_ident(source.heading_deg), 'NULL'),
+        (SELECT string_agg(format('retrace._reading(%s) AS %I', coalesce('fix.' || quote_ident(to_jsonb(source) ->> reading), 'NULL'), reading), ', ')
+         FROM unnest(retrace._readings()) AS reading),
         coalesce('fix.' || quote_ident(fix_id), 'NULL'), wanted.list, wanted.earliest, wanted.latest);
 END $$;
 

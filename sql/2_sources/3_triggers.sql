@@ -9,8 +9,12 @@ DECLARE
     source retrace.sources;
     side record;
 BEGIN
-    FOR source IN SELECT * FROM retrace.sources WHERE TG_RELID = ANY (watched) LOOP
-        IF TG_OP <> 'TRUNCATE'
+    -- Tells a hypertable's chunks that their rows will be noted with the statement.
+    IF set_config('retrace.routing', (TG_WHEN = 'BEFORE')::text, true)::boolean THEN
+        RETURN NULL;
+    END IF;
+    FOR source IN SELECT sources.* FROM retrace._watched JOIN retrace.sources USING (source_id) WHERE relation = TG_RELID LOOP
+        IF TG_NAME IN ('retrace_insert', 'retrace_update', 'retrace_delete')  -- which have transition tables
            AND retrace._column_type(TG_RELID, source.vehicle) = ANY (retrace._vehicle_types())
            AND retrace._column_type(TG_RELID, source.ts) = ANY (retrace._time_types()) THEN
             FOR side IN  -- from the catalog, so that a name can stand for nothing but a transition table
@@ -31,68 +35,33 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Puts the missing triggers on a table, and tells whether there were any.
-CREATE OR REPLACE FUNCTION retrace._add_triggers(relation regclass) RETURNS boolean
-LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+-- The same for one row, where no statement trigger fires. Values are read through their types' output, because a cast
+-- could be anyone's code.
+CREATE OR REPLACE FUNCTION retrace._note_row() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = ISO AS $$
 DECLARE
-    command text;
+    source record;
+    sign integer;
+    vehicle_id text;
+    date date;
 BEGIN
-    FOR command IN
-        SELECT format('CREATE TRIGGER %I AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION retrace._note_changes()',
-                      'retrace_' || event, event, relation, referencing)
-        FROM (VALUES ('insert', 'REFERENCING NEW TABLE new_rows'),
-                     ('update', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows'),
-                     ('delete', 'REFERENCING OLD TABLE old_rows'),
-                     ('truncate', '')) AS wanted (event, referencing)
-        WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = 'retrace_' || event)
+    FOR source IN
+        SELECT source_id, vehicle, ts, set_config('timezone', timezone, true), timezone
+        FROM retrace._watched JOIN retrace.sources USING (source_id), retrace.settings WHERE relation = TG_RELID
     LOOP
-        EXECUTE command;
+        FOREACH sign IN ARRAY CASE TG_OP WHEN 'INSERT' THEN '{1}' WHEN 'DELETE' THEN '{-1}' ELSE '{-1, 1}'::integer[] END LOOP
+            BEGIN
+                EXECUTE format($sql$SELECT CASE WHEN ($1).%1$I IS NOT NULL THEN concat(($1).%1$I) END, nullif(concat(($1).%2$I), '')$sql$,
+                               source.vehicle, source.ts)
+                INTO vehicle_id, date USING CASE WHEN sign > 0 THEN NEW ELSE OLD END;
+            EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
+                source.timezone := NULL;
+            END;
+            INSERT INTO retrace._changes VALUES (source.source_id, vehicle_id, retrace._date_of(date::timestamp), sign, source.timezone);
+        END LOOP;
     END LOOP;
-    RETURN FOUND;
-END $$;
-
--- Has the owner's rights because the TRIGGER privilege lets one create a trigger but not drop it.
-CREATE OR REPLACE FUNCTION retrace._drop_spare_triggers() RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    command text;
-BEGIN
-    FOR command IN
-        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
-        WHERE tgfoid = 'retrace._note_changes'::regproc
-          AND NOT EXISTS (SELECT FROM retrace.sources WHERE tgrelid = ANY (watched))
-    LOOP
-        EXECUTE command;
-    END LOOP;
-END $$;
-
--- Checks a source and keeps triggers on all of its partitions. Asks for a reading of the whole source
--- if it may have changed in a way that no trigger has seen.
-CREATE OR REPLACE FUNCTION retrace._watch(source retrace.sources) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET row_security = off AS $$
-DECLARE
-    layout_now CONSTANT text := retrace._check_columns(source);
-    tables regclass[];
-    member regclass;
-    unseen boolean;
-BEGIN
-    PERFORM retrace._check_positions(source);
-    WITH RECURSIVE tree (oid) AS (SELECT source.source::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
-    SELECT CASE WHEN source.triggers AND bool_and(relkind IN ('r', 'p')) THEN array_agg(oid ORDER BY oid) ELSE '{}' END
-    INTO tables FROM tree JOIN pg_class USING (oid);
-
-    unseen := tables = '{}' OR NOT tables @> source.watched OR layout_now IS DISTINCT FROM source.layout;
-    FOREACH member IN ARRAY tables LOOP
-        IF (retrace._add_triggers(member) OR member <> ALL (source.watched)) AND NOT unseen THEN
-            EXECUTE format('SELECT $1 OR EXISTS (SELECT FROM %s WHERE tableoid = $2)', source.source)
-            INTO unseen USING member = source.source, member;
-        END IF;
-    END LOOP;
-    IF (tables, layout_now) IS DISTINCT FROM (source.watched, source.layout) THEN
-        UPDATE retrace.sources SET watched = tables, layout = layout_now WHERE source_id = source.source_id;
-        PERFORM retrace._drop_spare_triggers();
+    IF NOT FOUND THEN
+        INSERT INTO retrace._changes (source_id) VALUES (NULL);
     END IF;
-    IF unseen THEN
-        INSERT INTO retrace._changes (source_id) VALUES (source.source_id);
-    END IF;
+    RETURN NULL;
 END $$;

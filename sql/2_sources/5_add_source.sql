@@ -1,19 +1,5 @@
 -- Registering a source.
 
-CREATE OR REPLACE FUNCTION retrace._qualified_name(relation regclass) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = relation);
-
--- Follows the sources that were renamed, and those that were dropped and created again under their name.
-CREATE OR REPLACE FUNCTION retrace._find_sources() RETURNS void
-LANGUAGE sql SET search_path FROM CURRENT AS $$
-    UPDATE retrace.sources SET name = retrace._qualified_name(source) WHERE name <> retrace._qualified_name(source);
-    UPDATE retrace.sources AS lost SET source = pg_class.oid
-    FROM pg_class
-    WHERE retrace._qualified_name(lost.source) IS NULL
-      AND relname = (parse_ident(lost.name))[2] AND retrace._qualified_name(pg_class.oid) = lost.name
-      AND NOT EXISTS (SELECT FROM retrace.sources WHERE source = pg_class.oid);
-$$;
-
 CREATE OR REPLACE FUNCTION retrace.add_source(
     source regclass, vehicle text DEFAULT 'vehicle_id', ts text DEFAULT 'ts', geom text DEFAULT 'geom',
     speed_kmh text DEFAULT NULL, heading_deg text DEFAULT NULL, triggers boolean DEFAULT true
@@ -41,14 +27,16 @@ BEGIN
     SET vehicle = excluded.vehicle, ts = excluded.ts, geom = excluded.geom,
         speed_kmh = excluded.speed_kmh, heading_deg = excluded.heading_deg, triggers = excluded.triggers
     RETURNING * INTO added;
-    PERFORM retrace._watch(added);
+    PERFORM retrace._check_source(added);
+    PERFORM retrace._watch_table(work) FROM retrace._trigger_work AS work
+    WHERE added.source_id = ANY (source_ids) OR source_ids IS NULL;
     RETURN added.source_id;
 END $$;
 
 COMMENT ON FUNCTION retrace.add_source IS
 'Registers a table or view of fixes for `refresh` to learn from, and returns its `source_id`. The other arguments name its columns. `vehicle` is text, an integer or a uuid. `ts` is a timestamptz, or a timestamp in the configured zone. `geom` is a point geometry in any SRID, or a geography. Columns called `speed_kmh` and `heading_deg` are used unless others are named. Calling it again changes the columns.
 
-It puts four statement triggers on the table and on each partition, so that a refresh reads only what changed. With `triggers => false`, and for views and foreign tables, every refresh reads the whole source and learns the days that differ.';
+It puts triggers on the table and on each partition or chunk, so that a refresh reads only what changed. With `triggers => false`, and for views and foreign tables, every refresh reads the whole source and learns the days that differ.';
 
 -- The registered source, with batches locked out.
 CREATE OR REPLACE FUNCTION retrace._locked_source(relation regclass) RETURNS retrace.sources

@@ -59,7 +59,8 @@ CREATE TABLE retrace._cube_weekly (
     squares bigint NOT NULL,
     PRIMARY KEY (road_id, day, hour_bin)
 );
-SELECT pg_extension_config_dump('retrace._cube_weekly', '');
+-- A dump ends this table with a row for day 0, whose arrival has `tdc` filled. Registering `tdc` itself would break pg_upgrade.
+SELECT pg_extension_config_dump('retrace._cube_weekly', 'WHERE day > 0 UNION ALL SELECT 0, 0, 0, 0, 0, 1, 0');
 
 -- Signed sums that are not in the two tables yet. Those of the shards come a cell to a row.
 CREATE TABLE retrace._cube_changes (LIKE retrace._cube_daily);
@@ -96,7 +97,6 @@ SELECT road_id, day, hour_bin, count,
 FROM retrace._cube_weekly ORDER BY road_id, day, hour_bin;  -- a concurrent refresh sorts these rows three times
 CREATE UNIQUE INDEX tdc_cell ON retrace.tdc (road_id, day, hour_bin);
 CREATE INDEX tdc_time ON retrace.tdc (day, hour_bin);  -- for the map of one hour
-SELECT pg_extension_config_dump('retrace.tdc', '');  -- makes pg_dump refresh it after the data is back
 
 -- What is fitted on a sample of the trips: pace profiles, turn odds and corrections. No row until there are trips.
 CREATE TABLE retrace._fitted (

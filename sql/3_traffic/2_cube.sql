@@ -4,6 +4,18 @@
 CREATE OR REPLACE FUNCTION retrace._cube_is_behind() RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM retrace._cube_changes) OR EXISTS (SELECT FROM retrace._cube_queue);
 
+CREATE OR REPLACE FUNCTION retrace._cube_loaded() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM retrace._cube_weekly WHERE (road_id, day) = (0, 0);
+    REFRESH MATERIALIZED VIEW retrace.tdc;
+    UPDATE retrace._state SET learned_token = gen_random_uuid();
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER loaded AFTER INSERT ON retrace._cube_weekly
+FOR EACH ROW WHEN (NEW.day = 0) EXECUTE FUNCTION retrace._cube_loaded();
+
 CREATE OR REPLACE VIEW retrace.tdc_daily AS
 SELECT road_id, date, hour_bin, count,
        3.6 * distance::float8 / duration AS speed_kmh,

@@ -7,7 +7,7 @@ CREATE TABLE retrace._refresh (
 INSERT INTO retrace._refresh DEFAULT VALUES;
 
 -- The roads that the units were learned on, or are queued for.
-CREATE TABLE retrace._surveyed_roads (road_id bigint, fingerprint bigint, extent box);
+CREATE TABLE retrace._surveyed_roads (road_id bigint, fingerprint bigint, extent box, PRIMARY KEY (road_id, fingerprint));
 SELECT pg_extension_config_dump('retrace._surveyed_roads', '');
 
 -- Unlogged, because a unit whose row is lost in a crash is just packed again.
@@ -16,7 +16,7 @@ CREATE UNLOGGED TABLE retrace._packed (
     fixes bigint NOT NULL,
     fingerprint bytea NOT NULL,
     refusal text,  -- why none of its fixes are learned
-    columns bytea  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, speeds and headings
+    columns bytea  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, each of the readings
 );
 ALTER TABLE retrace._packed ALTER columns SET STORAGE EXTERNAL;
 
@@ -26,12 +26,15 @@ CREATE TABLE retrace._chores (
 
 CREATE TABLE retrace.restored_copies (
     source_id integer PRIMARY KEY,
-    copy regclass NOT NULL,
+    copy regclass,
     every interval,
     method text,
-    fix_id name
+    fix_id name,
+    name text
 );
-SELECT pg_extension_config_dump('retrace.restored_copies', '');
+SELECT pg_extension_config_dump('retrace.restored_copies', $$WHERE false UNION ALL
+    SELECT (jsonb_populate_record(kept, jsonb_build_object('copy', NULL, 'name', coalesce(
+        (pg_identify_object('pg_class'::regclass, copy, 0)).identity, name)))).* FROM retrace.restored_copies AS kept$$);
 
 CREATE TABLE retrace._uncopied (
     uncopied_id bigserial PRIMARY KEY,

@@ -8,43 +8,49 @@ LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_secur
 SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     zone CONSTANT text := retrace._use_local_time();
-    whole boolean;
+    vehicle_type regtype;
+    unseen datemultirange;  -- the dates that are read, for want of notes on them
     touched bigint[];
 BEGIN
-    IF retrace._qualified_name(source.source) IS NULL THEN
-        RAISE 'source % no longer exists', source.name USING ERRCODE = 'undefined_table',
-        HINT = format('Create it again, or run: SELECT retrace.remove_source(%s)', source.source::oid);
-    END IF;
-    PERFORM retrace._watch(source);
+    PERFORM retrace._check_source(source);
+    vehicle_type := retrace._column_type(source.source, source.vehicle);
+    unseen := retrace._take_unseen_dates(source);
     DELETE FROM retrace._changes WHERE source_id = source.source_id AND timezone IS DISTINCT FROM zone;
-    whole := FOUND;
-    IF whole THEN
-        UPDATE retrace._units SET backlog = 0 WHERE source_id = source.source_id AND date >= source.archived_before;
-        DELETE FROM retrace._packed USING retrace._units WHERE _packed.unit_id = _units.unit_id AND source_id = source.source_id;
+    IF FOUND OR lower_inf(unseen) OR unseen <> '{}' AND source.fixes_without_vehicle > 0 THEN  -- those are not counted by date
+        unseen := '{(,)}';
         UPDATE retrace.sources SET fixes_without_vehicle = 0, fixes_without_time = 0 WHERE source_id = source.source_id;
     END IF;
+    WITH doubted AS (
+        UPDATE retrace._units SET backlog = 0
+        WHERE unseen <> '{}' AND source_id = source.source_id AND date >= source.archived_before AND date <@ unseen RETURNING unit_id)
+    DELETE FROM retrace._packed WHERE unit_id IN (TABLE doubted);
+    UPDATE retrace._units SET backlog = coalesce(backlog, fixes), fingerprint = NULL WHERE source_id = source.source_id AND verdicts ? 'failed';
+
     -- One statement, so that the notes taken away and the rows counted belong to the same moment.
     EXECUTE format($sql$
         WITH noted AS (DELETE FROM retrace._changes WHERE source_id = $1 AND timezone = $2 RETURNING *),
-        counted AS (%s),
+        counted AS (
+            SELECT CASE WHEN retrace._is_vehicle_id(vehicle_id) THEN vehicle_id END AS vehicle_id, date, fixes FROM (
+                %s UNION ALL
+                SELECT CASE WHEN $5 = 'bpchar'::regtype THEN rtrim(vehicle_id) ELSE vehicle_id END, date, sum(fixes) FROM noted
+                WHERE NOT coalesce(date <@ $4, lower_inf($4)) GROUP BY 1, 2) AS seen),
         strays AS (
             UPDATE retrace.sources
             SET fixes_without_vehicle = fixes_without_vehicle + (SELECT coalesce(sum(fixes), 0) FROM counted WHERE vehicle_id IS NULL),
                 fixes_without_time = fixes_without_time
                     + (SELECT coalesce(sum(fixes), 0) FROM counted WHERE vehicle_id IS NOT NULL AND date IS NULL)
             WHERE source_id = $1),
+        forgotten AS (SELECT retrace._vehicle_key(vehicle_id, $5) FROM retrace.forgotten_vehicles WHERE coalesce(source_id, $1) = $1),
         queued AS (
             INSERT INTO retrace._units AS unit (source_id, vehicle_id, date, backlog)
             SELECT $1, vehicle_id, date, greatest(fixes, 1) FROM counted
-            WHERE vehicle_id IS NOT NULL AND date >= $3 AND vehicle_id NOT IN (
-                SELECT vehicle_id FROM retrace.forgotten_vehicles WHERE coalesce(source_id, $1) = $1)
+            WHERE vehicle_id IS NOT NULL AND date >= $3
+              AND (NOT EXISTS (TABLE forgotten) OR retrace._vehicle_key(vehicle_id, $5) NOT IN (TABLE forgotten))
             ORDER BY date, vehicle_id
             ON CONFLICT (source_id, vehicle_id, date) DO UPDATE SET backlog = coalesce(unit.backlog, unit.fixes) + excluded.backlog
             RETURNING unit_id)
-        SELECT ARRAY(SELECT unit_id FROM queued)$sql$,
-        CASE WHEN whole THEN retrace._count_query(source, source.name)
-             ELSE 'SELECT vehicle_id, date, sum(fixes) AS fixes FROM noted GROUP BY 1, 2' END)
-    INTO touched USING source.source_id, zone, source.archived_before;
+        SELECT ARRAY(SELECT unit_id FROM queued)$sql$, retrace._count_query(source, source.name, unseen))
+    INTO touched USING source.source_id, zone, source.archived_before, unseen, vehicle_type;
 
     -- Whether a day is a rollover depends on whether its vehicle has fixes 1024 weeks later.
     touched := touched || ARRAY(
@@ -131,7 +137,6 @@ BEGIN
     DELETE FROM retrace._changes WHERE source_id IS NULL;
     IF FOUND THEN
         INSERT INTO retrace._changes (source_id) SELECT source_id FROM retrace.sources;
-        PERFORM retrace._drop_spare_triggers();
     END IF;
     FOR registered IN SELECT * FROM retrace.sources ORDER BY source_id LOOP
         BEGIN
@@ -142,6 +147,10 @@ BEGIN
         END;
     END LOOP;
     DELETE FROM retrace._changes WHERE source_id NOT IN (SELECT source_id FROM retrace.sources);
+    DELETE FROM retrace._cube_weekly WHERE (road_id, day) = (0, 0);  -- left by a restore with triggers disabled
+    IF FOUND THEN
+        INSERT INTO retrace._chores VALUES ('tdc') ON CONFLICT DO NOTHING;
+    END IF;
     PERFORM retrace._postpone_chores();
     PERFORM retrace._take_handback();
 END $$;

@@ -1,10 +1,5 @@
 -- The second step: the fixes of many units are read from their source at once, and packed for the batches.
 
-CREATE OR REPLACE FUNCTION retrace._pack_tracks(tracks bytea[]) RETURNS bytea LANGUAGE plpython3u STABLE STRICT AS $$
-from pg_retrace.server import refresh
-return refresh.pack_tracks(tracks)
-$$;
-
 CREATE OR REPLACE FUNCTION retrace._pack_units(source retrace.sources, unit_ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_security = off
 SET jit = off SET work_mem = '64MB' SET enable_hashagg = off AS $$
@@ -13,13 +8,21 @@ DECLARE
     wanted record;
 BEGIN
     PERFORM retrace._use_local_time();
+    -- A day that may be past the limit is counted first, so that it is never held in memory.
+    FOR wanted IN SELECT * FROM retrace._units WHERE unit_id = ANY (unit_ids) AND backlog > most_fixes AND date >= source.archived_before LOOP
+        EXECUTE format($sql$INSERT INTO retrace._packed SELECT $1, count(*), int8send(count(*)), 'too_many' FROM (%s) AS fix
+                            HAVING count(*) > $2 ON CONFLICT DO NOTHING$sql$,
+                       retrace._fixes_query(source, ARRAY[wanted.vehicle_id], ARRAY[wanted.date]))
+        USING wanted.unit_id, most_fixes;
+    END LOOP;
     SELECT array_agg(unit_id) AS ids, array_agg(vehicle_id) AS vehicles, array_agg(date) AS dates,
            array_agg(EXISTS (
                SELECT FROM retrace._units AS late
                WHERE (late.source_id, late.vehicle_id, late.date) = (unit.source_id, unit.vehicle_id, unit.date + retrace._rollover_days())
            )) AS rolled_over
     INTO wanted
-    FROM retrace._units AS unit WHERE unit_id = ANY (unit_ids) AND backlog > 0 AND date >= source.archived_before;
+    FROM retrace._units AS unit WHERE unit_id = ANY (unit_ids) AND backlog > 0 AND date >= source.archived_before
+      AND NOT EXISTS (SELECT FROM retrace._packed WHERE unit_id = unit.unit_id);
 
     IF wanted.ids IS NOT NULL THEN
         EXECUTE format($sql$
@@ -30,10 +33,11 @@ BEGIN
             FROM (SELECT unit, count(*) AS fixes, bit_xor(hashint8extended(fix_id, 0)) AS fix_ids,
                          retrace._bytes(array_replace(  -- to the core, NaN is a missing value and infinity an invalid one
                              count(*)::float8 || array_agg(date_part('epoch', ts)) || array_agg(ST_X(geom)) || array_agg(ST_Y(geom))
-                             || CASE WHEN count(coalesce(speed_kmh, heading_deg)) > 0 THEN array_agg(speed_kmh) || array_agg(heading_deg) END,
+                             || CASE WHEN count(coalesce(%s)) > 0 THEN array_agg(%s) END,
                              'NaN', 'Infinity')) AS columns
                   FROM (%s ORDER BY 1, 2) AS fix GROUP BY unit OFFSET 0) AS packed
             ON CONFLICT DO NOTHING$sql$,
+            array_to_string(retrace._readings(), ', '), array_to_string(retrace._readings(), ') || array_agg('),
             retrace._fixes_query(source, wanted.vehicles, wanted.dates,
                                  (SELECT fix_id FROM retrace.restored_copies WHERE source_id = source.source_id)))
         USING wanted.ids, wanted.rolled_over, most_fixes;
@@ -41,9 +45,7 @@ BEGIN
 
     -- An archived day is matched again from its stored trips. Any other day that is still unpacked has no fixes left.
     INSERT INTO retrace._packed
-    SELECT unit_id, CASE WHEN date < source.archived_before THEN fixes ELSE 0 END, '', NULL,
-           CASE WHEN date < source.archived_before THEN (
-               SELECT retrace._pack_tracks(array_agg(track ORDER BY started_at)) FROM retrace._trips WHERE unit_id = unit.unit_id) END
+    SELECT unit_id, CASE WHEN date < source.archived_before THEN fixes ELSE 0 END, ''
     FROM retrace._units AS unit WHERE unit_id = ANY (unit_ids)
     ON CONFLICT DO NOTHING;
 END $$;

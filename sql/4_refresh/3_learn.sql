@@ -1,5 +1,6 @@
 -- The third step: a batch of packed units becomes trips, traversals and changes to the cube.
 
+-- Each of `units` is as _packed holds it, or is the track of an archived trip.
 -- The bytea columns are for _float8s, _int8s and _timestamps. `unit` and `trip` count from 1.
 CREATE OR REPLACE FUNCTION retrace._digest(
     units bytea[], OUT verdicts jsonb[], OUT extents box[],
@@ -73,9 +74,13 @@ BEGIN
     PERFORM retrace._change_cube(trip_ids, 1);
 
     -- An archived day keeps the verdicts on its original rows, of which only the sound ones are stored.
-    UPDATE retrace._units AS unit SET extent = learned.extent,
-           verdicts = CASE WHEN date < archived_before THEN unit.verdicts ELSE learned.verdicts END
-    FROM unnest(unit_ids, digest.verdicts, digest.extents) AS learned (unit_id, verdicts, extent), retrace.sources
+    UPDATE retrace._units AS unit
+    SET extent = CASE WHEN date < archived_before THEN unit.extent ELSE learned.extent END,
+        verdicts = CASE WHEN date >= archived_before THEN learned.verdicts
+                        WHEN learned.verdicts ? 'failed' THEN '{"failed": 0}' || unit.verdicts
+                        ELSE unit.verdicts - 'failed' END
+    FROM (SELECT DISTINCT ON (unit_id) * FROM unnest(unit_ids, digest.verdicts, digest.extents) AS learned (unit_id, verdicts, extent)
+          ORDER BY unit_id, verdicts ? 'failed' DESC) AS learned, retrace.sources
     WHERE unit.unit_id = learned.unit_id AND unit.unit_id = ANY (unit_ids) AND sources.source_id = unit.source_id;
 END $$;
 
@@ -87,6 +92,7 @@ DECLARE
     claimed bigint[];
     changed bigint[];
     difference bigint;
+    work record;
 BEGIN
     OPEN candidates FOR
         SELECT unit_id, _packed.fixes FROM retrace._packed JOIN retrace._units USING (unit_id)
@@ -101,9 +107,13 @@ BEGIN
     FROM retrace._packed AS packed JOIN retrace._units AS unit USING (unit_id)
     WHERE unit_id = ANY (claimed) AND packed.fingerprint IS DISTINCT FROM unit.fingerprint;
 
+    SELECT array_agg(unit_id ORDER BY unit_id, started_at) AS ids, array_agg(columns ORDER BY unit_id, started_at) AS units INTO work
+    FROM (SELECT unit_id, NULL AS started_at, columns FROM retrace._packed WHERE unit_id = ANY (changed) AND columns IS NOT NULL
+          UNION ALL
+          SELECT unit_id, started_at, track FROM retrace._units JOIN retrace.sources USING (source_id) JOIN retrace._trips USING (unit_id)
+          WHERE unit_id = ANY (changed) AND date < archived_before) AS fixes;
     PERFORM retrace._erase_trips(changed);
-    PERFORM retrace._add_trips(array_agg(unit_id), array_agg(columns))
-    FROM retrace._packed WHERE unit_id = ANY (changed) AND columns IS NOT NULL;
+    PERFORM retrace._add_trips(work.ids, work.units);
     PERFORM retrace._queue_for_copy(changed);
 
     WITH done AS (DELETE FROM retrace._packed WHERE unit_id = ANY (claimed) RETURNING unit_id, fixes, fingerprint, refusal)

@@ -43,12 +43,32 @@ CREATE OR REPLACE FUNCTION retrace._has_backlog() RETURNS boolean LANGUAGE sql S
 RETURN EXISTS (SELECT FROM retrace._units JOIN retrace.sources USING (source_id) WHERE backlog IS NOT NULL AND error IS NULL);
 
 -- PL/pgSQL can neither tell whether it may commit nor catch the error if it may not.
-CREATE OR REPLACE PROCEDURE retrace._commit_if_allowed() LANGUAGE plpython3u AS $$
+CREATE OR REPLACE PROCEDURE retrace._commit_if_allowed(INOUT committed boolean) LANGUAGE plpython3u AS $$
 try:
     plpy.commit()
 except plpy.spiexceptions.InvalidTransactionTermination:
-    pass
+    return [False]
+return [True]
 $$;
+
+-- Puts the triggers in order, a table to a transaction, so that no writer waits while a refresh holds the table's lock.
+-- In a transaction block that cannot be, and the tables are read instead.
+CREATE OR REPLACE PROCEDURE retrace._watch_tables() LANGUAGE plpgsql AS $$
+DECLARE
+    committed boolean;
+    work retrace._trigger_work;
+BEGIN
+    PERFORM retrace._lock_out_batches(), retrace._find_sources();
+    CALL retrace._commit_if_allowed(committed);
+    FOREACH work IN ARRAY ARRAY(SELECT listed FROM retrace._trigger_work AS listed WHERE committed) LOOP
+        BEGIN
+            PERFORM retrace._watch_table(work);
+        EXCEPTION WHEN OTHERS THEN
+            RAISE WARNING '% is read by every refresh, for want of triggers: %', work.relation, SQLERRM;
+        END;
+        COMMIT;
+    END LOOP;
+END $$;
 
 -- A procedure that commits can have neither the owner's rights nor a search_path of its own.
 CREATE OR REPLACE PROCEDURE retrace._take_steps(step text, batch_fixes integer DEFAULT 100000, until text DEFAULT NULL)
@@ -57,7 +77,11 @@ DECLARE
     code text;
     message text;
     hint text;
+    committed boolean;
 BEGIN
+    IF step = 'survey' THEN
+        CALL retrace._watch_tables();
+    END IF;
     WHILE step IS NOT NULL AND step IS DISTINCT FROM until LOOP
         BEGIN
             step := retrace._step(step, batch_fixes);
@@ -69,7 +93,7 @@ BEGIN
                 WHERE ctid IN (SELECT ctid FROM retrace._refresh FOR UPDATE SKIP LOCKED);
             END IF;
         END;
-        CALL retrace._commit_if_allowed();
+        CALL retrace._commit_if_allowed(committed);
     END LOOP;
     IF code IS NULL AND step IS NULL THEN
         SELECT error_code, pg_catalog.format('source %s was skipped: %s', name, error), error_hint INTO code, message, hint

@@ -1,6 +1,17 @@
 -- Tables that hold a source's fixes as restored, and that `refresh` keeps up to date.
 
 COMMENT ON TABLE retrace.restored_copies IS 'The tables made by `keep_restored`, with its arguments. Dropping such a table ends its upkeep.';
+COMMENT ON COLUMN retrace.restored_copies.name IS 'Set only while a restored dump lacks the copy''s table.';
+
+CREATE OR REPLACE FUNCTION retrace._copy_loaded() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.copy := retrace._named(NEW.name);
+    NEW.name := CASE WHEN NEW.copy IS NULL THEN NEW.name END;
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER loaded BEFORE INSERT ON retrace.restored_copies
+FOR EACH ROW WHEN (NEW.copy IS NULL) EXECUTE FUNCTION retrace._copy_loaded();
 
 CREATE OR REPLACE FUNCTION retrace._queue_for_copy(unit_ids bigint[]) RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
@@ -21,7 +32,7 @@ DECLARE
 BEGIN
     PERFORM retrace._use_local_time();
     SELECT array_agg(vehicle_id), array_agg(date), count(*) FILTER (WHERE has_fixes) INTO vehicles, dates, present
-    FROM (SELECT day.*, unit_id IS NOT NULL AS has_fixes
+    FROM (SELECT day.*, unit_id IS NOT NULL AND verdicts ? 'too_many' IS NOT TRUE AS has_fixes
           FROM retrace._uncopied AS day LEFT JOIN retrace._units USING (source_id, vehicle_id, date)
           WHERE uncopied_id = ANY (uncopied_ids) ORDER BY has_fixes DESC) AS days;
     EXECUTE format('DELETE FROM %s WHERE (vehicle_id, date) IN (SELECT * FROM unnest($1, $2))', kept.copy) USING vehicles, dates;
@@ -31,7 +42,7 @@ BEGIN
                             position_source, speed_source, radius_m, rejected_geom, rejected_speed_kmh)
             SELECT $1[vehicle_id::integer], $2[vehicle_id::integer], trip_id, fix_id, ts, ST_Force2D(geom), speed_kmh, heading_deg, road_id,
                    position_source, speed_source, radius_m, ST_Force2D(rejected_geom), rejected_speed_kmh
-            FROM retrace.restore($3, every => $4, method => $5)$sql$, kept.copy)
+            FROM (SELECT r.* FROM retrace._query_batches($3, $4, $5, 'default', is_doubted => false) AS batch, retrace._rows(batch) AS r) AS restored$sql$, kept.copy)
         USING ARRAY(SELECT unnest(vehicles)), dates,
               format('SELECT unit AS vehicle_id, * FROM (%s) AS fix',
                      retrace._fixes_query(source, vehicles[:present], dates[:present], kept.fix_id)),
@@ -42,6 +53,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION retrace._end_dropped_copies() RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
+    UPDATE retrace.restored_copies SET copy = retrace._named(name), name = NULL WHERE copy IS NULL;
     DELETE FROM retrace.restored_copies WHERE retrace._qualified_name(copy) IS NULL;
     DELETE FROM retrace._uncopied WHERE source_id NOT IN (SELECT source_id FROM retrace.restored_copies);
 $$;

@@ -4,7 +4,8 @@ CREATE OR REPLACE FUNCTION retrace.configure(timezone text DEFAULT NULL, bin int
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 #variable_conflict use_variable
 DECLARE
-    zone CONSTANT text := (SELECT name FROM pg_timezone_names WHERE timezone IS NOT NULL AND lower(name) = lower(timezone) LIMIT 1);
+    zone CONSTANT text := (SELECT retrace._unambiguous_zone(name) FROM pg_timezone_names
+                           WHERE timezone IS NOT NULL AND lower(name) = lower(timezone) LIMIT 1);
     former retrace.settings;
 BEGIN
     IF timezone IS NOT NULL AND zone IS NULL THEN
@@ -61,7 +62,8 @@ DECLARE
 BEGIN
     PERFORM retrace._erase_units(ARRAY(SELECT unit_id FROM retrace._units WHERE source_id = removed));
     DELETE FROM retrace.sources WHERE source_id = removed;
-    PERFORM retrace._drop_spare_triggers();
+    DELETE FROM retrace._watched WHERE source_id = removed;
+    PERFORM retrace._set_triggers(relation, triggers) FROM retrace._trigger_work WHERE source_ids IS NULL;
     DELETE FROM retrace._changes WHERE source_id = removed;
     DELETE FROM retrace.forgotten_vehicles WHERE source_id = removed;
     DELETE FROM retrace.restored_copies WHERE source_id = removed;
@@ -77,8 +79,11 @@ LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
     forgotten CONSTANT text := forget_vehicle.vehicle_id::text;
     only_source CONSTANT integer := CASE WHEN source IS NOT NULL THEN (retrace._locked_source(source)).source_id END;
-    source_ids integer[];
-    unit_ids bigint[];
+    registered retrace.sources;
+    key text;
+    spellings text[];
+    type regtype;
+    unit_ids bigint[] := '{}';
     erased bigint;
     kept regclass;
 BEGIN
@@ -87,42 +92,64 @@ BEGIN
     END IF;
     PERFORM retrace._lock_out_batches();
     PERFORM retrace._end_dropped_copies();
-    INSERT INTO retrace.forgotten_vehicles VALUES (forgotten, only_source) ON CONFLICT DO NOTHING;
-    source_ids := ARRAY(SELECT source_id FROM retrace.sources WHERE source_id = coalesce(only_source, source_id));
-    SELECT coalesce(array_agg(unit_id), '{}'), coalesce(sum(fixes), 0) INTO unit_ids, erased
-    FROM retrace._units WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten;
-    PERFORM retrace._erase_units(unit_ids);
-    DELETE FROM retrace._changes WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten AND date IS NOT NULL;
-    DELETE FROM retrace._uncopied WHERE source_id = ANY (source_ids) AND vehicle_id = forgotten;
-    FOR kept IN SELECT copy FROM retrace.restored_copies WHERE source_id = ANY (source_ids) LOOP
-        EXECUTE format('DELETE FROM %s WHERE vehicle_id = $1', kept) USING forgotten;
+    INSERT INTO retrace.forgotten_vehicles SELECT forgotten, only_source WHERE retrace._is_vehicle_id(forgotten) ON CONFLICT DO NOTHING;
+    FOR registered IN SELECT * FROM retrace.sources WHERE source_id = coalesce(only_source, source_id) LOOP
+        type := retrace._vehicle_type(registered);
+        key := retrace._vehicle_key(forgotten, type);
+        spellings := forgotten || ARRAY(
+            SELECT vehicle_id FROM (SELECT vehicle_id FROM retrace._units WHERE source_id = registered.source_id
+                                    UNION SELECT vehicle_id FROM retrace._changes WHERE source_id = registered.source_id
+                                    UNION SELECT vehicle_id FROM retrace._uncopied WHERE source_id = registered.source_id OFFSET 0) AS known
+            WHERE retrace._vehicle_key(vehicle_id, type) = key);
+        unit_ids := unit_ids || ARRAY(SELECT unit_id FROM retrace._units WHERE source_id = registered.source_id AND vehicle_id = ANY (spellings));
+        DELETE FROM retrace._changes WHERE source_id = registered.source_id AND vehicle_id = ANY (spellings) AND date IS NOT NULL;
+        DELETE FROM retrace._uncopied WHERE source_id = registered.source_id AND vehicle_id = ANY (spellings);
+        FOR kept IN SELECT copy FROM retrace.restored_copies WHERE source_id = registered.source_id LOOP
+            EXECUTE format('DELETE FROM %s WHERE vehicle_id = ANY ($1)', kept) USING spellings;
+        END LOOP;
     END LOOP;
+    erased := (SELECT coalesce(sum(fixes), 0) FROM retrace._units WHERE unit_id IN (SELECT unnest(unit_ids)));
+    PERFORM retrace._erase_units(unit_ids);
     RETURN erased;
 END $$;
 
 COMMENT ON FUNCTION retrace.forget_vehicle IS
-'Erases a vehicle from the trips, `traversals`, the cube, what is fitted on them and the restored copies, in every source or in one. Returns the number of its fixes that had been read. Its rows in the source stay, and are never learned from again. A TGAIN model that was trained on them has to be trained anew.';
+'Erases a vehicle from the trips, `traversals`, the cube, what is fitted on them and the restored copies, in every source or in one. A uuid or a number may be spelled in any way. Returns the number of its fixes that had been read. Its rows in the source stay, and are never learned from again. A TGAIN model that was trained on them has to be trained anew.';
 
 CREATE OR REPLACE FUNCTION retrace.archive_source(source regclass, before date) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
     archived CONSTANT retrace.sources := retrace._locked_source(source);
+    candidates refcursor;
+    doubted bigint[];
 BEGIN
-    IF (before >= archived.archived_before AND before <= current_date) IS NOT TRUE THEN
+    IF (before >= archived.archived_before AND before <= (SELECT (now() AT TIME ZONE timezone)::date FROM retrace.settings)) IS NOT TRUE THEN
         RAISE 'cannot archive % before %', archived.name, before USING ERRCODE = 'invalid_parameter_value',
         HINT = 'The date must not be in the future, nor earlier than sources.archived_before.';
-    ELSIF EXISTS (SELECT FROM retrace._units WHERE source_id = archived.source_id AND backlog IS NOT NULL AND date < before)
-       OR EXISTS (SELECT FROM retrace._uncopied WHERE source_id = archived.source_id AND date < before)
-       OR EXISTS (SELECT FROM retrace._changes WHERE source_id = archived.source_id
-                  AND (timezone IS NULL OR date >= archived.archived_before AND date < before)) THEN
-        RAISE '% has changes before % that are not learned yet', archived.name, before
-        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'First run: CALL retrace.refresh()';
     END IF;
+    -- Days that may have changed, with a note or without, are read and compared with what was learned.
+    PERFORM retrace._survey_source(archived);
+    LOOP
+        OPEN candidates FOR SELECT unit_id, backlog FROM retrace._units
+                            WHERE source_id = archived.source_id AND backlog IS NOT NULL AND date < before ORDER BY date, unit_id;
+        doubted := retrace._claim(candidates, retrace._fixes_per_read(archived));
+        PERFORM retrace._pack_units(archived, doubted);
+        IF EXISTS (SELECT FROM retrace._packed JOIN retrace._units AS unit USING (unit_id) WHERE unit_id = ANY (doubted)
+                   AND _packed.fingerprint IS DISTINCT FROM unit.fingerprint AND greatest(_packed.fixes, unit.fixes) > 0)
+           OR EXISTS (SELECT FROM retrace._uncopied WHERE source_id = archived.source_id AND date < before) THEN
+            RAISE '% has changes before % that are not learned yet', archived.name, before
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'First run: CALL retrace.refresh()';
+        END IF;
+        EXIT WHEN doubted IS NULL;
+        DELETE FROM retrace._packed WHERE unit_id = ANY (doubted);
+        DELETE FROM retrace._units WHERE unit_id = ANY (doubted) AND fixes = 0;
+        UPDATE retrace._units SET backlog = NULL WHERE unit_id = ANY (doubted);
+    END LOOP;
     UPDATE retrace.sources SET archived_before = before WHERE source_id = archived.source_id;
 END $$;
 
 COMMENT ON FUNCTION retrace.archive_source IS
-'Keeps what was learned from a source before a local date, whatever happens to those rows from now on. Call it before deleting old fixes to save space; without it, deleted fixes are unlearned. It cannot be undone.';
+'Keeps what was learned from a source before a local date, whatever happens to those rows from now on. Call it before deleting old fixes to save space; without it, deleted fixes are unlearned. It refuses if any of those rows is not learned yet, and cannot be undone.';
 
 CREATE OR REPLACE FUNCTION retrace.relearn(source regclass DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -137,4 +164,4 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION retrace.relearn IS
-'Makes the next `refresh` read and learn one source, or all, from scratch. Until then, what was learned stays in use. It is needed only after changes that fire no trigger.';
+'Makes the next `refresh` read and learn one source, or all, from scratch. Until then, what was learned stays in use. Archived days are matched again from their stored trips.';

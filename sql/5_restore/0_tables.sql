@@ -1,13 +1,7 @@
 CREATE TYPE retrace._packed_rows AS (
-    vehicles text[], starts int[], srid int, sources text, code bytea, ordinal bytea, fix_id bytea,
+    vehicles bytea[], starts int[], srid int, sources text, code bytea, ordinal bytea, fix_id bytea,
     road_id bytea, ts bytea, x bytea, y bytea, z bytea, m bytea, speed_kmh bytea, heading_deg bytea,
     radius_m bytea, rejected_x bytea, rejected_y bytea, rejected_speed_kmh bytea);
-
-CREATE TYPE retrace._batch AS (
-    vehicles text[], starts int[], srid int, sources text[], code int8[], ordinal int8[], fix_id int8[],
-    road_id int8[], ts timestamptz[], x float8[], y float8[], z float8[], m float8[], speed_kmh float8[],
-    heading_deg float8[], radius_m float8[], rejected_x float8[], rejected_y float8[],
-    rejected_speed_kmh float8[]);
 
 CREATE TYPE retrace.restored_fix AS (
     ordinal bigint, ts timestamptz, geom geometry, speed_kmh float8, heading_deg float8, road_id bigint,

@@ -1,5 +1,11 @@
 -- What the Python side reads from the database, in the columns that it wants.
 
+-- Whether another transaction has drawn new tokens, or is doing so. A row's xmax shows that to any snapshot, but lacks
+-- the epoch, which is taken from a recent transaction.
+CREATE OR REPLACE FUNCTION retrace._tokens_are_outdated() RETURNS boolean LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN updater <> 0 THEN pg_xact_status((recent + (updater - recent)::bit(32)::integer)::text::xid8) END <> 'aborted' IS TRUE
+        FROM retrace._state, LATERAL (VALUES (xmax::text::bigint, pg_snapshot_xmax(pg_current_snapshot())::text::bigint)) AS xids (updater, recent));
+
 CREATE OR REPLACE FUNCTION retrace._road_columns(
     OUT road_id bytea, OUT source bytea, OUT target bytea, OUT class text[], OUT limit_kmh bytea,
     OUT metres bytea, OUT vertices bytea, OUT points bytea)
@@ -21,17 +27,6 @@ BEGIN ATOMIC
            retrace._bytes(array_agg(c.metres::float8)), retrace._bytes(array_agg(c.seconds::float8))
     FROM retrace.tdc AS c;
 END;
-
--- With domains resolved. In PL/pgSQL, which keeps its plan.
-CREATE OR REPLACE FUNCTION retrace._type_names(types oid[]) RETURNS text[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT (SELECT CASE WHEN base.typname IN ('geometry', 'geography') THEN base.typname::text ELSE format_type(base.oid, NULL) END
-                FROM pg_type JOIN pg_type AS base ON base.oid = coalesce(nullif(pg_type.typbasetype, 0), pg_type.oid)
-                WHERE pg_type.oid = given)
-        FROM unnest(types) AS given);
-END $$;
 
 -- NULL if a point has no place in the target system.
 CREATE OR REPLACE FUNCTION retrace._transform(wkb bytea, source int, target int) RETURNS bytea
@@ -64,7 +59,7 @@ BEGIN
     END IF;
     IF fixes > 0 THEN
         ts := retrace._bytes(times);
-        points := string_agg(coalesce(ST_AsEWKB(geom), '\x02'), '') FROM unnest(geoms) AS geom;
+        points := string_agg(retrace._ewkb(geom), '') FROM unnest(geoms) AS geom;
         speed_kmh := retrace._bytes(speeds);
         heading_deg := retrace._bytes(headings);
         RETURN NEXT;

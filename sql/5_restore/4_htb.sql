@@ -20,12 +20,8 @@ BEGIN
     RETURN QUERY
     SELECT r.ordinal, r.ts, r.geom, r.speed_kmh, r.heading_deg, r.road_id, r.position_source, r.speed_source,
            r.radius_m, r.rejected_geom, r.rejected_speed_kmh
-    FROM (SELECT batch.*
-          FROM retrace._pack_arrays($1, $2, $3, $4) AS given,
-               retrace._python_restore_arrays(
-                   given.ts, given.points, given.speed_kmh, given.heading_deg, method, model) AS packed,
-               retrace._unpack(packed) AS batch
-          OFFSET 0) AS batch,
+    FROM retrace._pack_arrays($1, $2, $3, $4) AS given,
+         retrace._python_restore_arrays(given.ts, given.points, given.speed_kmh, given.heading_deg, method, model) AS batch,
          retrace._rows(batch) AS r;
 @plain_errors@
 END $$;

@@ -2,15 +2,24 @@ COMMENT ON TYPE retrace.score IS
 'How far a method''s answers lay from the hidden fixes. The tasks hide 30 % of the fixes (both30), all but one in '
 '60 or 120 s (every60, every120), or one stretch of 240 s (outage240). `within_radius` should be near 0.9.';
 
-CREATE OR REPLACE FUNCTION retrace._python_evaluate(query text) RETURNS SETOF retrace.score LANGUAGE plpython3u STABLE AS $$
+CREATE OR REPLACE FUNCTION retrace._python_evaluate(vehicles refcursor, columns text[]) RETURNS SETOF retrace.score LANGUAGE plpython3u STABLE AS $$
 from pg_retrace.server import evaluate
-return evaluate.scores(query)
+return evaluate.scores(vehicles, columns)
 $$;
 
 CREATE OR REPLACE FUNCTION retrace.evaluate(query text DEFAULT NULL) RETURNS SETOF retrace.score
 LANGUAGE plpgsql STABLE ROWS 12 SET jit = off AS $$
+DECLARE
+    vehicles refcursor;
+    columns text[];
 BEGIN
-    RETURN QUERY SELECT * FROM retrace._python_evaluate(query);
+    IF query IS NOT NULL THEN
+        SELECT * INTO vehicles, columns FROM retrace._open_vehicles(query, NULL);
+    END IF;
+    RETURN QUERY SELECT * FROM retrace._python_evaluate(vehicles, columns);
+    IF query IS NOT NULL THEN
+        CLOSE vehicles;
+    END IF;
 @plain_errors@
 END $$;
 COMMENT ON FUNCTION retrace.evaluate IS

@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from pg_retrace import __version__
+from pg_retrace.core.schema import READINGS
 from pg_retrace.errors import RetraceError
 
 PACKAGE = Path(str(files("pg_retrace")))
@@ -33,7 +34,8 @@ def extension_files() -> dict[str, str]:
     )
 
     def joined(paths: Iterable[Path]) -> str:
-        return "\n".join(map(Path.read_text, paths)).replace("@plain_errors@", handler)
+        text = "\n".join(map(Path.read_text, paths))
+        return text.replace("@plain_errors@", handler).replace("@readings@", ", ".join(READINGS))
 
     routines = joined(path for path in scripts if path.name != RUN_ONCE) + DROP_CACHES
     migrations = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core.arrays import run_starts, take
 from pg_retrace.core.clean import stays
-from pg_retrace.core.clean.prepare import Prepared, prepare
+from pg_retrace.core.clean.prepare import Prepared, prepare, prepare_sound
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import Match, match_plainly
 from pg_retrace.core.match.traversal_times import STUB_M
@@ -34,9 +34,9 @@ class Extraction(NamedTuple):
     verdicts: Array  # how many fixes have each Verdict
 
 
-def extract_trips(fixes: Fixes, graph: Graph | None) -> Extraction:
-    """The result depends only on the fixes and the roads."""
-    prepared = prepare(fixes, graph.origin if graph else None)
+def extract_trips(fixes: Fixes, graph: Graph | None, is_clean: bool = False) -> Extraction:
+    """The result depends only on the fixes and the roads. A stored trip `is_clean`, and stays whole."""
+    prepared = (prepare_sound if is_clean else prepare)(fixes, graph.origin if graph else None)
     tracks, count = prepared.tracks, len(prepared.on_map)
     known = (~np.isnan(tracks.x)).nonzero()[0]
     starts = run_starts(tracks.trip[known])

@@ -19,10 +19,12 @@ from pg_retrace.core.schema import Array
 
 FOLDER = Path("base/pgsql_tmp")  # a backend works in the data directory
 ALIGNMENT = 64
-KEPT = 3  # transactions that began before a refresh still use the files from before it
 
 
-def shared(kind: str, token: str, build: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+def shared(
+    kind: str, token: str, build: Callable[[], dict[str, Array]], is_outdated: Callable[[], bool]
+) -> dict[str, Array]:
+    """Only the latest file of a kind stays, because an older one may hold what has been erased since."""
     prefix = f"pgsql_tmp_retrace_{kind}_"
     path = FOLDER / f"{prefix}{__version__}_{token}"
     try:
@@ -30,18 +32,19 @@ def shared(kind: str, token: str, build: Callable[[], dict[str, Array]]) -> dict
     except (FileNotFoundError, ValueError, TypeError):  # the last two: it was cut short
         path.unlink(missing_ok=True)
     arrays = build()
-    try:
+    # A full disk, or a race with another backend's tidying, costs only the sharing.
+    with contextlib.suppress(OSError):
         _write(path, arrays)
-        for old in sorted(FOLDER.glob(prefix + "*"), key=lambda file: -file.stat().st_mtime)[KEPT:]:
-            old.unlink()
-        return _read(path)
-    except OSError:  # a full disk, or a race with another backend's tidying, costs only the sharing
-        return arrays
+        arrays = _read(path)
+    # Asked after the writing: whoever outdates the token later than this will find the file.
+    for stale in [path] if is_outdated() else set(FOLDER.glob(prefix + "*")) - {path}:
+        stale.unlink(missing_ok=True)
+    return arrays
 
 
 def _write(path: Path, arrays: dict[str, Array]) -> None:
     FOLDER.mkdir(exist_ok=True)
-    draft = FOLDER / f"pgsql_tmp_retrace_draft_{os.getpid()}"
+    draft = FOLDER / f"{path.name}_draft_{os.getpid()}"
     try:
         with draft.open("wb") as file:
             contents = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]

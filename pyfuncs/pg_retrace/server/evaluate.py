@@ -11,8 +11,8 @@ from pg_retrace.server.calls import entry
 
 
 @entry
-def scores(text: str | None) -> list[Score]:
-    result = _on_stored() if text is None else _on_query(text)
+def scores(cursor: str | None, columns: list[str]) -> list[Score]:
+    result = _on_stored() if cursor is None else _on_query(cursor, columns)
     if not result:
         raise RetraceError(
             "there is no trip to test on",
@@ -27,11 +27,11 @@ def _on_stored() -> list[Score]:
     return evaluate.on_stored(latest, snapshot.graph(), snapshot.clock()) if latest else []
 
 
-def _on_query(text: str) -> list[Score]:
+def _on_query(cursor: str, columns: list[str]) -> list[Score]:
     knowledge, check = snapshot.knowledge(), Check(snapshot.graph())
     parts: list[Fixes] = []
     rows = 0
-    for _, packed in query.batches(text, knowledge.clock.timezone, None):
+    for _, packed in query.batches(cursor, columns):
         fixes, _ = points.read(packed, check)
         parts.append(fixes._replace(vehicle=fixes.vehicle + rows))
         rows += len(fixes.t)

@@ -27,20 +27,18 @@ class Reported(NamedTuple):
     srid: int
 
 
-def check_size(ts: bytes, subject: str) -> int:
-    """The number of one vehicle's rows, if it is within the limit."""
-    rows: int = wire.length(ts)
+def check_size(rows: int, subject: str) -> None:
+    """Of one vehicle."""
     if rows > MAX_VEHICLE_FIXES:
         raise LimitError(
-            f"{subject} {rows:,} fixes; the limit in one call is {MAX_VEHICLE_FIXES:,}",
+            f"{subject} more than {MAX_VEHICLE_FIXES:,} fixes, which is the limit in one call",
             "Restore a shorter period in each call.",
         )
-    return rows
 
 
 def one_vehicle(**columns: bytes | None) -> Packed:
     """From `retrace._pack_arrays`."""
-    check_size(columns["ts"] or b"", "the arrays have")
+    check_size(wire.length(columns["ts"] or b""), "the arrays have")
     return {name: [column] for name, column in columns.items() if column is not None}
 
 

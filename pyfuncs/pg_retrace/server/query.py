@@ -1,97 +1,58 @@
-"""Runs a user's query for fixes, with their rights, and hands its rows on in batches of whole vehicles."""
+"""Hands on the rows of a user's query, which `retrace._open_vehicles` has opened, in batches of vehicles."""
 
+import struct
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import plpy
-
-from pg_retrace.core.schema import INPUTS
-from pg_retrace.errors import RetraceError
-from pg_retrace.server import snapshot
-from pg_retrace.server.points import Packed, check_size
+from pg_retrace.server import snapshot, wire
+from pg_retrace.server.calls import entry
+from pg_retrace.server.points import MAX_VEHICLE_FIXES, Packed, check_size
 
 BATCH_ROWS = 16_000
+SURE_EXCESS = 1.25  # over the limit, an estimate from a sample is more than ten standard deviations too high
 
-INTEGERS = ("smallint", "integer", "bigint")
-# For each SQL type of INPUTS: the types that a user's column may have.
-ACCEPTED = {
-    "timestamptz": ("timestamp with time zone", "timestamp without time zone"),
-    "geometry": ("geometry", "geography"),
-    "float8": (*INTEGERS, "real", "double precision", "numeric"),
-    "int8": (*INTEGERS, "numeric"),
-}
-COLUMN_TYPES = {column.name: ACCEPTED[column.sql_type] for column in INPUTS}
+_estimates: dict[
+    str, Counter[bytes | None]
+] = {}  # for each open cursor: about how many rows each vehicle has
 
 
-def batches(query: str, timezone: str, every_s: float | None) -> Iterator[tuple[list[str | None], Packed]]:
-    cursor = plpy.cursor(_by_vehicle(query, timezone, every_s))
+@entry
+def note_sample(cursor: str, vehicle: bytes | None, one_in: int) -> bool:
+    """Refuses before the server has sorted and packed a vehicle that is far past the limit."""
+    rows = _estimates[cursor]
+    rows[vehicle] += one_in
+    if rows[vehicle] > SURE_EXCESS * MAX_VEHICLE_FIXES:
+        check_size(rows[vehicle], _has(vehicle))
+    return True
+
+
+def batches(cursor: str, columns: list[str]) -> Iterator[tuple[list[bytes | None], Packed]]:
+    """With the vehicles' ids, which are bytes in the database's encoding."""
+    fetch = snapshot.plan("SELECT retrace._next_vehicle($1) AS packed", "refcursor")
     waiting: list[dict[str, Any]] = []
     waiting_rows = 0.0
-    for vehicle in cursor:
-        expected = check_size(vehicle["ts"], f"vehicle {vehicle['name']!r} has") + (vehicle["ticks"] or 0)
-        if waiting and waiting_rows + expected > BATCH_ROWS:
-            yield _joined(waiting)
-            waiting, waiting_rows = [], 0
-        waiting.append(vehicle)
-        waiting_rows += expected
-    cursor.close()
+    _estimates[cursor] = Counter()
+    try:
+        while packed := fetch.execute([cursor])[0]["packed"]:
+            vehicle = dict(zip(columns, packed, strict=True))
+            rows, [ticks] = wire.length(vehicle["ts"]), struct.unpack(">d", vehicle.pop("ticks") or bytes(8))
+            check_size(rows, _has(vehicle["vehicle"]))
+            if waiting and waiting_rows + rows + ticks > BATCH_ROWS:
+                yield _joined(waiting)
+                waiting, waiting_rows = [], 0
+            waiting.append(vehicle)
+            waiting_rows += rows + ticks
+    finally:
+        del _estimates[cursor]
     if waiting:
         yield _joined(waiting)
 
 
-def _joined(vehicles: list[dict[str, Any]]) -> tuple[list[str | None], Packed]:
-    columns = {name: [vehicle[name] for vehicle in vehicles] for name in vehicles[0] if name != "ticks"}
-    return columns.pop("name"), columns
+def _has(vehicle: bytes | None) -> str:
+    return f"vehicle {vehicle and vehicle.decode(errors='replace')!a} has"
 
 
-def _by_vehicle(query: str, timezone: str, every_s: float | None) -> str:
-    """The query runs under the caller's search_path, so everything of ours is qualified."""
-    source = f"(\n{query.rstrip().rstrip(';')}\n) AS given"
-    types, postgis = _column_types(source), snapshot.postgis()
-    ts = "ts" if types["ts"] == COLUMN_TYPES["ts"][0] else f"ts AT TIME ZONE {plpy.quote_literal(timezone)}"
-    numbers = {"ordinal": "pg_catalog.row_number() OVER ()", "ts": ts}
-    numbers |= {
-        name: f"{name}::pg_catalog.{cast}" for name, cast, optional in INPUTS if optional and name in types
-    }
-    sent = [f"retrace._bytes(pg_catalog.array_agg({name})) AS {name}" for name in numbers]
-    ticks = "0"
-    if every_s:
-        finite = "FILTER (WHERE pg_catalog.isfinite(ts))"
-        ticks = f"pg_catalog.date_part('epoch', max(ts) {finite} - min(ts) {finite}) / {every_s!r}"
-    return f"""
-        SELECT name, {ticks} AS ticks,
-               pg_catalog.string_agg(coalesce({postgis}.ST_AsEWKB(geom), '\\x02'), ''::bytea) AS geom,
-               {", ".join(sent)}
-        FROM (SELECT vehicle_id::text COLLATE "C" AS name, geom::{postgis}.geometry,
-                     {", ".join(f"{value} AS {name}" for name, value in numbers.items())}
-              FROM {source} ORDER BY 1) AS sorted
-        GROUP BY name ORDER BY name"""
-
-
-def _column_types(source: str) -> dict[str, str]:
-    try:
-        result = plpy.execute(f"SELECT * FROM {source} LIMIT 0")
-    except plpy.spiexceptions.SyntaxError as error:
-        hint = "The query must be one SELECT, such as 'SELECT * FROM fixes'."
-        raise RetraceError(str(error), hint, "42601") from None
-    names = snapshot.plan("SELECT retrace._type_names($1) AS names", "oid[]").execute([result.coltypes()])
-    types = dict(zip(result.colnames(), names[0]["names"], strict=True))
-    for name in ("vehicle_id", *(column.name for column in INPUTS if not column.optional)):
-        if name not in types:
-            raise RetraceError(
-                f'the query has no column "{name}"; its columns are: {", ".join(types)}',
-                "Name them with AS: SELECT taxi AS vehicle_id, seen AS ts, location AS geom FROM ...",
-                "42703",
-            )
-    for name in ("vehicle_id", *COLUMN_TYPES):
-        if result.colnames().count(name) > 1:
-            raise RetraceError(
-                f'the query has more than one column "{name}"', "List its columns once each.", "42702"
-            )
-    for name, allowed in COLUMN_TYPES.items():
-        if name in types and types[name] not in allowed:
-            hint = f"It must be one of: {', '.join(allowed)}."
-            if name == "fix_id":
-                hint += " With another kind of key, leave it out and join on vehicle_id and ts."
-            raise RetraceError(f'the query\'s column "{name}" is of type {types[name]}', hint, "42804")
-    return types
+def _joined(vehicles: list[dict[str, Any]]) -> tuple[list[bytes | None], Packed]:
+    columns = {name: [vehicle[name] for vehicle in vehicles] for name in vehicles[0]}
+    return columns.pop("vehicle"), columns

@@ -7,7 +7,7 @@ import plpy
 
 from pg_retrace.core import verdicts
 from pg_retrace.core.arrays import concatenate, expand, starts_of, take
-from pg_retrace.core.schema import Array, Fixes, in_order
+from pg_retrace.core.schema import READINGS, Array, Fixes, fixes_of, in_order
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import fit
 from pg_retrace.learn.trips import extract_trips
@@ -22,15 +22,18 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
     graph = snapshot.graph()
     digests, counts, extents = [], [], []
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
-        fixes = _unpack(unit)
+        is_archived = unit.startswith(track.FORMAT)
+        fixes = track.unpack([unit]) if is_archived else _unpack(unit)
         try:
-            digests.append(extract_trips(fixes, graph))
+            digests.append(extract_trips(fixes, graph, is_archived))
             counts.append(_by_reason(digests[-1].verdicts))
         except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
-            # Raised, it would stop every refresh from now on.
+            # Raised, it would stop every refresh from now on. An archived trip is kept, without its roads.
             plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
-            digests.append(extract_trips(take(fixes, slice(0)), None))
+            digests.append(extract_trips(fixes if is_archived else take(fixes, slice(0)), None, is_archived))
             counts.append({"failed": len(fixes.t)})
+        if is_archived:
+            digests[-1].tracks[:] = [unit]
         extents.append(_extent(fixes.lon, fixes.lat))
     driven = concatenate([one.trips for one in digests])
     passages = concatenate([one.traversals for one in digests])
@@ -63,14 +66,6 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
 
 
 @entry
-def pack_tracks(tracks: list[bytes]) -> object:
-    """One unit's stored trips, packed as if they had been read from the source."""
-    plan = plpy.prepare("SELECT retrace._bytes(retrace._float8s($1)) AS packed", ["bytea"])
-    fixes = track.unpack(tracks)
-    return plan.execute([arrays.float8s(np.concatenate([[len(fixes.t)], *fixes[1:]]))])[0]["packed"]
-
-
-@entry
 def fit_model(lots: str) -> bytes | None:
     """`lots` is a regclass as the server prints it, and so quoted."""
     sample = trips.sample(lots, "lot")
@@ -89,8 +84,8 @@ def warm() -> None:
 def _unpack(unit: bytes) -> Fixes:
     numbers = arrays.read_float8s(unit)
     count = int(numbers[0])
-    t, lon, lat, *motion = numbers[1:].reshape(-1, count)
-    fixes = Fixes(np.zeros(count, np.int32), t, lon, lat, *(motion or np.full((2, count), np.nan)))
+    t, lon, lat, *readings = numbers[1:].reshape(-1, count)
+    fixes = fixes_of(np.zeros(count, np.int32), t, lon, lat, **dict(zip(READINGS, readings, strict=False)))
     order = in_order(fixes)
     return fixes if order is None else take(fixes, order)
 

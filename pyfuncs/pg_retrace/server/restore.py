@@ -17,7 +17,9 @@ from pg_retrace.server.rows import Row
 MIN_EVERY_S = 0.1
 
 
-def from_query(text: str, every_s: float | None, method: str | None, model: str) -> Iterator[Row]:
+def from_query(
+    cursor: str, columns: list[str], every_s: float | None, method: str | None, model: str, is_doubted: bool
+) -> Iterator[Row]:
     with reporting():
         if every_s is not None and every_s <= 0:
             raise RetraceError(
@@ -28,9 +30,10 @@ def from_query(text: str, every_s: float | None, method: str | None, model: str)
                 f"every is {every_s:g} s; it must be at least {MIN_EVERY_S} s", "Use a longer interval."
             )
         call = Call(every_s, method, model)
-        for names, packed in query.batches(text, call.knowledge.clock.timezone, every_s):
+        for names, packed in query.batches(cursor, columns):
             yield from call.restore(names, packed)
-        call.finish()
+        if is_doubted:
+            call.finish()
 
 
 @entry
@@ -63,7 +66,7 @@ class Call:
         self.check = Check(self.knowledge.graph)
         self.shifted = 0
 
-    def restore(self, names: list[str | None], packed: Packed) -> Iterator[Row]:
+    def restore(self, names: list[bytes | None], packed: Packed) -> Iterator[Row]:
         fixes, reported = points.read(packed, self.check)
         restored = restore.restore(fixes, self.knowledge, self.every_s, self.imputer)
         self.shifted += int(np.count_nonzero(restored.shifted))

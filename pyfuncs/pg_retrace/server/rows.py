@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 
 def pack(
-    names: list[str | None], fixes: Fixes, reported: Reported, restored: Restored, graph: Graph | None
+    names: list[bytes | None], fixes: Fixes, reported: Reported, restored: Restored, graph: Graph | None
 ) -> Iterator[Row]:
     row, values, x, y = restored.row, reported.values, restored.lon, restored.lat
     if reported.srid not in (0, WGS84):  # observed points would not survive the way back bit for bit

@@ -33,13 +33,6 @@ def plan(query: str, *types: str) -> Any:
     return plpy.prepare(query, list(types))
 
 
-@cache
-def postgis() -> str:
-    """The schema of PostGIS, quoted."""
-    query = "SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'postgis'"
-    return str(plpy.execute(query)[0]["extnamespace"])
-
-
 def graph() -> Graph | None:
     return _graph(_tokens().roads)
 
@@ -64,6 +57,10 @@ def _tokens() -> Tokens:
     return Tokens(row["roads_token"], row["learned_token"])
 
 
+def _is_outdated() -> bool:
+    return bool(plan("SELECT retrace._tokens_are_outdated() AS outdated").execute()[0]["outdated"])
+
+
 @cache
 def _database() -> str:
     query = "SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()"
@@ -73,7 +70,7 @@ def _database() -> str:
 @lru_cache(maxsize=1)
 def _graph(token: str) -> Graph | None:
     version.check()
-    columns = shared(f"{_database()}_roads", token, _build_graph)
+    columns = shared(f"{_database()}_roads", token, _build_graph, _is_outdated)
     return Graph(**columns) if columns else None
 
 
@@ -81,7 +78,9 @@ def _graph(token: str) -> Graph | None:
 @entry  # inside the cache, so that callers that run once a row need none
 def _knowledge(tokens: Tokens) -> Knowledge:
     roads, time = _graph(tokens.roads), clock()
-    columns = shared(f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time))
+    columns = shared(
+        f"{_database()}_learned", "_".join(tokens), lambda: _build_learned(roads, time), _is_outdated
+    )
     streets = None
     if roads:
         traffic, speeds = ([columns[name] for name in table._fields] for table in (Traffic, Cube))

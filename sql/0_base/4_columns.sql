@@ -1,0 +1,64 @@
+-- The columns of a fix, in a source or in a query, and their values.
+
+-- The optional numbers that a device reports. The installer takes them from pg_retrace.core.schema.
+CREATE OR REPLACE FUNCTION retrace._readings() RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN '{@readings@}'::text[];
+
+-- Built-in types only: the triggers cast them with the owner's rights, and anyone can write a cast for their own type.
+CREATE OR REPLACE FUNCTION retrace._vehicle_types() RETURNS regtype[] LANGUAGE sql IMMUTABLE
+RETURN '{text, varchar, bpchar, int2, int4, int8, numeric, uuid}'::regtype[];
+
+CREATE OR REPLACE FUNCTION retrace._time_types() RETURNS regtype[] LANGUAGE sql IMMUTABLE
+RETURN '{timestamptz, timestamp}'::regtype[];
+
+CREATE OR REPLACE VIEW retrace._fix_columns (name, types, in_words, is_optional) AS
+VALUES ('vehicle_id', retrace._vehicle_types(), 'text, an integer or a uuid', false),
+       ('ts', retrace._time_types(), 'timestamptz or timestamp', false),
+       ('geom', '{geometry, geography}', 'geometry or geography', false),
+       ('fix_id', '{int2, int4, int8, numeric}', 'an integer', true)
+UNION ALL SELECT unnest(retrace._readings()), '{float8, float4, numeric, int2, int4, int8}', 'a number', true;
+
+-- With domains resolved.
+CREATE OR REPLACE FUNCTION retrace._base_type(type regtype) RETURNS regtype
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((SELECT retrace._base_type(typbasetype) FROM pg_type WHERE oid = type AND typtype = 'd'), type);
+END $$;
+
+-- NULL if there is no such column.
+CREATE OR REPLACE FUNCTION retrace._column_type(relation regclass, column_name name) RETURNS regtype
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT retrace._base_type(atttypid) FROM pg_attribute WHERE attrelid = relation AND attname = column_name AND attnum > 0);
+END $$;
+
+-- A cast fails on a numeric that is too large or too small for a float8.
+CREATE OR REPLACE FUNCTION retrace._reading(value float8) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN value;
+CREATE OR REPLACE FUNCTION retrace._reading(value numeric) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN abs(value) < 1e-300 THEN 0 WHEN abs(value) > 1e300 AND value <> 'NaN' THEN sign(value)::float8 * 'Infinity'
+            ELSE value::float8 END;
+
+-- Longer ids do not fit into an index.
+CREATE OR REPLACE FUNCTION retrace._is_vehicle_id(id text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(octet_length(id) <= 2000, false);
+
+-- A time that no fix can have counts as none. Call it in local time.
+CREATE OR REPLACE FUNCTION retrace._date_of(ts timestamptz) RETURNS date LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts::date END;
+CREATE OR REPLACE FUNCTION retrace._date_of(ts timestamp) RETURNS date LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts::date END;
+
+-- Of the functions that run once a fix, none has a search_path: setting it costs more than they do.
+CREATE OR REPLACE FUNCTION retrace._to_degrees(geom geometry) RETURNS geometry LANGUAGE sql IMMUTABLE RETURN ST_Transform(geom, 4326);
+CREATE OR REPLACE FUNCTION retrace._nowhere() RETURNS geometry LANGUAGE sql IMMUTABLE RETURN ST_Point('Infinity', 'Infinity', 4326);
+CREATE OR REPLACE FUNCTION retrace._to_degrees_or_nowhere(geom geometry) RETURNS geometry LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN retrace._to_degrees(geom);
+EXCEPTION WHEN internal_error THEN
+    RETURN retrace._nowhere();
+END $$;
+
+-- The point in degrees, infinite if it has no place on the earth, or NULL for what is no point or has no SRID.
+CREATE OR REPLACE FUNCTION retrace._in_degrees(geom geometry) RETURNS geometry LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN ST_GeometryType(geom) <> 'ST_Point' THEN NULL
+            WHEN ST_SRID(geom) = 4326 THEN geom
+            WHEN ST_SRID(geom) <> 0 THEN retrace._to_degrees_or_nowhere(geom) END;
