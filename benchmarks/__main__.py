@@ -1,10 +1,13 @@
 """Runs every benchmark of docs/benchmarks.md. With --write, it rewrites the manual's tables."""
 
-from benchmarks import accuracy, calls, cube, history, interfaces, paper, routes, speed
+from benchmarks import accuracy, calls, cube, history, interfaces, paper, queries, routes, speed
 from benchmarks.common import run
 
 # Speed is first: it must time a refresh, whose database the others then use.
 run(
     __doc__,
-    *(module.measure for module in (speed, accuracy, routes, cube, history, paper, calls, interfaces)),
+    *(
+        module.measure
+        for module in (speed, accuracy, routes, cube, history, paper, queries, calls, interfaces)
+    ),
 )

@@ -1,4 +1,5 @@
 SELECT retrace._lock_out_batches();
+CREATE SCHEMA _retrace_former;
 
 ALTER TABLE retrace.sources ALTER source DROP NOT NULL;
 SELECT pg_extension_config_dump('retrace.sources', $$WHERE false UNION ALL
@@ -30,14 +31,11 @@ WHERE extname = 'retrace';
 DROP FUNCTION retrace._add_triggers, retrace._drop_spare_triggers, retrace._watch, retrace._pack_tracks, retrace._count_query;
 DROP PROCEDURE retrace._commit_if_allowed;
 
--- Users' views may depend on `restore`, so it stays, and only lets go of what is dropped.
-DO $$
-BEGIN
-    EXECUTE format('CREATE OR REPLACE FUNCTION retrace.restore(%s) RETURNS %s LANGUAGE plpgsql AS $stub$BEGIN END$stub$',
-                   pg_get_function_arguments('retrace.restore'::regproc), pg_get_function_result('retrace.restore'::regproc));
-END $$;
-DROP FUNCTION retrace._type_names, retrace._python_evaluate;
-DROP TYPE retrace._batch, retrace._packed_rows CASCADE;
+DROP FUNCTION retrace._type_names, retrace._python_evaluate, retrace._python_track_path;
+ALTER FUNCTION retrace._track_path SET SCHEMA _retrace_former;
+ALTER FUNCTION retrace._query_batches SET SCHEMA _retrace_former;
+ALTER TYPE retrace._batch SET SCHEMA _retrace_former;
+DROP TYPE retrace._packed_rows CASCADE;
 CREATE TYPE retrace._packed_rows AS (
     vehicles bytea[], starts int[], srid int, sources text, code bytea, ordinal bytea, fix_id bytea,
     road_id bytea, ts bytea, x bytea, y bytea, z bytea, m bytea, speed_kmh bytea, heading_deg bytea,

@@ -23,7 +23,10 @@ relocatable = false
 requires = 'postgis, plpython3u'
 """
 RUN_ONCE = "0_tables.sql"  # in each stage; every other file can be run again, and an update does so
-DROP_CACHES = "UPDATE retrace._state SET roads_token = DEFAULT, learned_token = DEFAULT;\n"
+AFTER_UPDATE = """
+DROP SCHEMA IF EXISTS _retrace_former CASCADE;
+UPDATE retrace._state SET roads_token = DEFAULT, learned_token = DEFAULT;
+"""
 
 
 def extension_files() -> dict[str, str]:
@@ -37,7 +40,7 @@ def extension_files() -> dict[str, str]:
         text = "\n".join(map(Path.read_text, paths))
         return text.replace("@plain_errors@", handler).replace("@readings@", ", ".join(READINGS))
 
-    routines = joined(path for path in scripts if path.name != RUN_ONCE) + DROP_CACHES
+    routines = joined(path for path in scripts if path.name != RUN_ONCE) + AFTER_UPDATE
     migrations = {
         path.name: path.read_text() + (routines if path.stem.endswith(f"--{__version__}") else "")
         for path in (PACKAGE / "migrations").glob("retrace--*.sql")
