@@ -12,7 +12,7 @@ Table = TypeVar("Table", bound=tuple[Array, ...])
 
 def blank(kind: type[Table], rows: int) -> Table:
     """A table of float64 for a kernel to fill."""
-    return kind(*np.empty((len(kind.__annotations__), rows)))
+    return kind(*[np.empty(rows) for _ in kind.__annotations__])
 
 
 def take(table: Table, rows: Array | slice) -> Table:

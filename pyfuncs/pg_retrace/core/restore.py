@@ -56,14 +56,16 @@ def restore(
 def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
     """The estimate, and each row's road and whether its trip is shifted."""
 
-    def trace(some: Tracks, inner: slice) -> tuple[Estimate, Array, Array]:
+    def trace(some: Tracks) -> tuple[Estimate, Array, Array]:
         scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
-        estimate, road = htb.estimate(scene, knowledge.corrections)
-        return take(estimate, inner), road[inner], scene.shifted.take(some.trip[inner])
+        return *htb.estimate(scene, knowledge.corrections), scene.shifted.take(some.trip)
 
     if not (cuts := gaps.milestones(tracks, STRETCH_M)):
-        return trace(tracks, slice(None))
-    parts = (trace(take(tracks, context), inner) for context, inner in _stretches(tracks, cuts))
+        return trace(tracks)
+    parts = []
+    for context, inner in _stretches(tracks, cuts):
+        estimate, road, moved = trace(take(tracks, context))
+        parts.append((take(estimate, inner), road[inner], moved[inner]))
     estimates, roads, shifted = zip(*parts, strict=True)
     return concatenate(list(estimates)), np.concatenate(roads), np.concatenate(shifted)
 

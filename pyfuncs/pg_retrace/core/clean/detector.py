@@ -67,7 +67,7 @@ class Cleaner(Points):
         self.position, self.speed = cleaned.position, cleaned.speed
         self.trip, self.original = cleaned.trip, cleaned.original
         self.stride, self.score = np.full(n, np.inf), np.empty(n)
-        self.sound, self.parent = np.full((2, n), -1, np.int32)
+        self.sound, self.parent = np.empty(n, np.int32), np.empty(n, np.int32)
         self.spikes = spikes.Judge(fixes.t, points, cleaned.position)
         self.speeds = speeds.Judge(fixes, points, cleaned.trip, cleaned.speed)
 
@@ -316,7 +316,8 @@ class Cleaner(Points):
 
 def clean(fixes: Fixes, points: Array) -> Cleaned:
     """`points` are the fixes as `sphere.vectors`."""
-    cleaned = Cleaned(*np.zeros((2, len(points)), np.uint8), *np.full((2, len(points)), -1, np.int32))
+    n = len(points)
+    cleaned = Cleaned(np.zeros(n, np.uint8), np.zeros(n, np.uint8), np.full(n, -1, "i4"), np.empty(n, "i4"))
     cleaner = Cleaner(fixes, points, cleaned)
     starts: cython.longlong[::1] = run_starts(fixes.vehicle)
     for v in range(starts.shape[0] - 1):

@@ -39,7 +39,7 @@ def survey(tracks: Tracks) -> Gaps:
     reported: Doubles = tracks.speed
     added: Bytes = tracks.added.view(np.uint8)
     n: Index = t.shape[0]
-    gaps = Gaps(*np.empty((8, n), np.int32), *np.zeros((2, n)))
+    gaps = Gaps._make([np.empty(n, np.int32) for _ in range(8)] + [np.empty(n), np.zeros(n)])
     before: Ints = gaps.before
     after: Ints = gaps.after
     speed_before: Ints = gaps.speed_before

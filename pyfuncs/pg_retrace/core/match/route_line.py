@@ -46,7 +46,9 @@ def lay(graph: Any, pieces: Any) -> tuple[RouteLine, Array]:
     most: Index = 0
     for p in range(road.shape[0]):
         most += cython.cast(Index, (leave[p] - enter[p]) * sections[p] / (length[road[p]] + 1e-9)) + 4
-    line = RouteLine(*np.empty((3, most)), *np.empty((2, most), np.int32))
+    line = RouteLine(
+        np.empty(most), np.empty(most), np.empty(most), np.empty(most, "i4"), np.empty(most, "i4")
+    )
     along: Doubles = line.along
     x: Doubles = line.x
     y: Doubles = line.y
