@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.arrays import run_starts
+from pg_retrace.core.estimate.gaps import survey
 from pg_retrace.core.estimate.smoother import smooth
 from pg_retrace.core.schema import Array, Tracks
 
 LEGS = 3  # on each side of a gap
 MOVES = 2 * LEGS + 9
 SPEED_MOVES = 4
-FEATURES = 2 * MOVES + SPEED_MOVES + 10 * LEGS + 31
+LEG_FEATURES, SPEED_FEATURES, CLOCK_FEATURES, ROW_FEATURES = 5, 9, 14, 8
+FEATURES = 2 * MOVES + SPEED_MOVES + 2 * LEGS * LEG_FEATURES + SPEED_FEATURES + CLOCK_FEATURES + ROW_FEATURES
 
 SHORTEST_S = 0.1  # fixes may share a timestamp
 ENDLESS_S = 1e4  # the open side of a leading or trailing gap
@@ -31,23 +32,10 @@ class Rows(NamedTuple):
     scale: Array  # metres: about how wrong the smoother may be
 
 
-class Neighbours:
-    """For every row, the nearest rows of its trip where something is known, itself left out."""
-
-    def __init__(self, trip: Array, known: Array) -> None:
-        self._trip, self._known = trip, known
-        self._count = np.cumsum(known)
-        self._rows = np.append(np.flatnonzero(known), -1)  # -1, which both ends reach, is "none"
-
-    def at(self, rows: Array, step: int) -> tuple[Array, Array]:
-        """The `step`th known row after (or before, if negative), and whether there is one.
-
-        Where there is none, the row itself stands in.
-        """
-        place = self._count[rows] + (step - 1 if step > 0 else step - self._known[rows])
-        found = self._rows[np.clip(place, -1, len(self._rows) - 1)]
-        exists = (found >= 0) & (self._trip[found] == self._trip[rows])
-        return np.where(exists, found, rows), exists
+def _hop(neighbour: Array, rows: Array) -> tuple[Array, Array]:
+    """Each row's entry in a column of `Gaps`, and whether it has one. If not, the row itself stands in."""
+    found = neighbour[rows]
+    return np.where(found >= 0, found, rows), found >= 0
 
 
 class Scene:
@@ -60,31 +48,18 @@ class Scene:
         self.smooth = smoothed.x + 1j * smoothed.y
         self.velocity = smoothed.vx + 1j * smoothed.vy
         self._position = np.where(self.known, tracks.x + 1j * tracks.y, self.smooth)
-        self._fixes = Neighbours(tracks.trip, self.known)
-        self._reports = Neighbours(tracks.trip, ~tracks.added)
+        gaps = survey(tracks)
+        self._fixes = {-1: gaps.before, 1: gaps.after}  # by the side
+        self._reports = {-1: gaps.previous, 1: gaps.following}
+        self._speeds = {-1: gaps.speed_before, 1: gaps.speed_after}
         # Devices that log by distance, or whose clock jitters, say more by a row's number than by its time.
-        self._number = np.cumsum(~tracks.added).astype(np.float64)
-
+        self._number = gaps.rank
         self._has_speed, self._has_heading = ~np.isnan(tracks.speed), ~np.isnan(tracks.heading)
-        self._speeds = Neighbours(tracks.trip, self._has_speed)
-        starts = run_starts(tracks.trip)
-        reporting = np.logical_or.reduceat(self._has_speed, starts[:-1])
-        self.reports_speed = np.repeat(reporting, np.diff(starts))
-        self._speed = self._interpolated_speed()
-        steps = np.diff(tracks.t) * (self._speed[1:] + self._speed[:-1]) / 2
-        self._odometer = np.append(0, np.cumsum(np.where(np.diff(tracks.trip) == 0, steps, 0)))
+        self.reports_speed = ~np.isnan(gaps.speed)
+        self._speed = np.where(self.reports_speed, gaps.speed, np.abs(self.velocity))
+        self._odometer = survey(tracks._replace(speed=self._speed)).odometer
         course = np.where(self._has_heading, np.pi / 2 - tracks.heading, np.angle(self.velocity))
         self._course = np.exp(1j * course)
-
-    def _interpolated_speed(self) -> Array:
-        t, speed = self.tracks.t, self.tracks.speed
-        rows = np.arange(len(t))
-        (before, has_before), (after, has_after) = (self._speeds.at(rows, step) for step in (-1, 1))
-        before, after = np.where(has_before, before, after), np.where(has_after, after, before)
-        share = np.clip((t - t[before]) / np.maximum(t[after] - t[before], SHORTEST_S), 0, 1)
-        between = speed[before] + share * (speed[after] - speed[before])
-        filled = np.where(self._has_speed, speed, between)
-        return np.where(self.reports_speed, filled, np.abs(self.velocity))
 
     def describe(self, rows: Array) -> Rows:
         gap = self._gap(rows)
@@ -121,7 +96,7 @@ class Scene:
 
     def _gap(self, rows: Array) -> "_Gap":
         t = self.tracks.t
-        (before, has_before), (after, has_after) = (self._fixes.at(rows, step) for step in (-1, 1))
+        (before, has_before), (after, has_after) = (_hop(self._fixes[side], rows) for side in (-1, 1))
         closed = has_before & has_after
         since = np.where(has_before, t[rows] - t[before], ENDLESS_S) + SHORTEST_S / 100
         until = np.where(has_after, t[after] - t[rows], ENDLESS_S) + SHORTEST_S / 100
@@ -149,15 +124,15 @@ class Scene:
         """How far the row would lie off the chord if each nearby leg's velocity carried on."""
         t, moves, features = self.tracks.t, [], []
         for side in (-1, 1):
-            near, _ = self._fixes.at(rows, side)
-            for step in range(2, LEGS + 2):
-                far, exists = self._fixes.at(rows, side * step)
+            near, _ = _hop(self._fixes[side], rows)
+            for nth in range(1, LEGS + 1):
+                far, exists = _hop(self._fixes[side], near)
                 seconds = np.maximum(side * (t[far] - t[near]), SHORTEST_S)
                 reports = np.maximum(side * (self._number[far] - self._number[near]), 1)
                 leg = side * (self._position[far] - self._position[near]) * exists
                 change = (leg / seconds - gap.velocity) * exists
-                moves.append(-side * change * gap.reach / (step - 1))
-                if step == 2:
+                moves.append(-side * change * gap.reach / nth)
+                if nth == 1:
                     reach = gap.reports * gap.report_share * (1 - gap.report_share)
                     moves.append(-side * (leg / reports - gap.chord / gap.reports) * exists * reach / 2)
                 change = change * gap.frame.conj()
@@ -197,7 +172,7 @@ class Scene:
         moves = [self._speed[rows] - smooth_speed, np.abs(gap.velocity) - smooth_speed]
         features = [self._has_speed[rows], self._has_heading[rows]]
         for side in (-1, 1):
-            other, exists = self._speeds.at(rows, side)
+            other, exists = _hop(self._speeds[side], rows)
             moves.append((self._speed[other] - smooth_speed) * exists)
             features += [
                 np.arcsinh(self._speed[other]) / 2 * exists,
@@ -225,7 +200,7 @@ class Scene:
             (np.log(interval) - 1) * gap.closed,
         ]
         for side in (-1, 1):
-            other, exists = self._reports.at(rows, side)
+            other, exists = _hop(self._reports[side], rows)
             seconds = np.maximum(np.abs(t[other] - t[rows]), SHORTEST_S)
             features += [
                 (np.log(seconds) - 1) * (exists & ~added),

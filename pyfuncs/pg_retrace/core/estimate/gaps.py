@@ -69,7 +69,7 @@ def survey(tracks: Tracks) -> Gaps:
             case[i] += 2 * (t[b] - t[a] > edge)
         a, b = speed_before[i], speed_after[i]
         if isnan(speed[i]) and a >= 0 and b >= 0:
-            speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / (t[b] - t[a])
+            speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / max(t[b] - t[a], 1e-9)
         elif isnan(speed[i]) and max(a, b) >= 0:
             speed[i] = reported[max(a, b)]
         if i > 0 and trip[i] == trip[i - 1] and not isnan(speed[i]):
