@@ -10,7 +10,8 @@ from rich.progress import Progress
 
 from pg_retrace.core.clean.prepare import prepare
 from pg_retrace.core.schema import Fixes, Tracks
-from pg_retrace.tgain import masking, model, network, synthetic, training, validation
+from pg_retrace.learn import masking
+from pg_retrace.tgain import model, network, synthetic, training, validation
 
 RECIPE = training.Recipe(steps=10_000, rate=5e-3)
 MADE_UP_TRIPS = 16_000
@@ -37,8 +38,8 @@ def main() -> None:
         trained = training.train(
             network.Generator(), history, RECIPE, lambda step, *_: progress.update(task, completed=step)
         )
-    print(trained.steps, "steps; on held-out trips:", validation.score(trained.generator, trained.exam))
-    print("the smoother alone:", validation.score(network.Generator(), trained.exam).error_m)
+    print(trained.steps, "steps; on held-out trips:", validation.score(trained.generator, trained.test))
+    print("the smoother alone:", validation.score(network.Generator(), trained.test).error_m)
     Path(__file__).with_name("tgain.pt").write_bytes(model.to_script(trained.generator))
     Path(__file__).with_name("tgain.npz").write_bytes(model.to_weights(trained.generator))
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from builders import drive, select
 from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.schema import Tracks
+from pg_retrace.learn.masking import FOR_TGAIN, Masker
 from pg_retrace.simulate.fleet import drive_day
 from pg_retrace.simulate.load import load_drive
 from pg_retrace.simulate.town import Town
-from pg_retrace.tgain import SHIPPED_SCRIPT, SHIPPED_WEIGHTS, masking, model, network, synthetic, windows
+from pg_retrace.tgain import SHIPPED_SCRIPT, SHIPPED_WEIGHTS, model, network, synthetic, windows
 from pg_retrace.tgain.impute import impute
 
 CORNER = [(0, 0), (1500, 0), (1500, 1500)]
@@ -120,7 +121,7 @@ def test_the_network_beats_the_smoother_on_a_fleet_it_never_saw(db):
 
 
 def test_the_shipped_weights_are_those_of_the_shipped_script(shipped):
-    question = exercise(0).question
+    question = masked(0).question
     assert np.allclose(
         impute(model.from_weights(SHIPPED_WEIGHTS.read_bytes()), question), impute(shipped, question)
     )
@@ -149,13 +150,13 @@ def test_without_torch_the_error_says_what_to_install(dsn):
         assert trace.call(db, "htb_kf")[5].geom
 
 
-def exercise(seed, trips=6):
+def masked(seed, trips=6):
     rng = np.random.default_rng(seed)
-    return masking.hide(synthetic.tracks(trips, rng), rng)
+    return Masker(synthetic.tracks(trips, rng), rng).mixed(FOR_TGAIN)
 
 
 def test_turning_and_moving_a_track_turns_and_moves_the_answer(shipped):
-    tracks, angle, offset = exercise(1).question, 1.0, 5e5 - 2e5j
+    tracks, angle, offset = masked(1).question, 1.0, 5e5 - 2e5j
     moved = (tracks.x + 1j * tracks.y) * np.exp(1j * angle) + offset
     here = impute(shipped, tracks)
     there = impute(
@@ -166,7 +167,7 @@ def test_turning_and_moving_a_track_turns_and_moves_the_answer(shipped):
 
 
 def test_a_trip_gets_the_same_answer_alone_and_among_thousands_of_rows(shipped):
-    tracks = exercise(2, trips=80).question
+    tracks = masked(2, trips=80).question
     alone = [impute(shipped, take(tracks, tracks.trip == trip)) for trip in range(80)]
     assert np.allclose(concatenate(alone), impute(shipped, tracks), atol=0.05)
 

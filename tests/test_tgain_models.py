@@ -27,8 +27,8 @@ def zeroed():
 
 
 @pytest.fixture
-def small_exams(monkeypatch):
-    monkeypatch.setattr(training, "EXAM_PIECES", 60)
+def few_pieces(monkeypatch):
+    monkeypatch.setattr(training, "TEST_PIECES", 60)
     monkeypatch.setattr(training, "REHEARSAL_TRIPS", 30)
 
 
@@ -116,7 +116,7 @@ def test_models_survive_dump_and_restore(db, dsn, cluster, zeroed):
         assert imputed(copy) == imputed(db) != imputed(copy, "shipped")
 
 
-@pytest.mark.usefixtures("small_exams")
+@pytest.mark.usefixtures("few_pieces")
 def test_train_promotes_only_a_better_model_and_repeats_with_its_seed(db, dsn, capsys):
     load_drive(db, "fixes", drive_day(Town(6), 12))
     db.execute("UPDATE fixes SET geom = NULL WHERE extract(epoch FROM ts)::bigint % 7 = 0")
@@ -145,7 +145,7 @@ def test_train_says_when_there_is_too_little(db, dsn, capsys):
         train(dsn)
 
 
-@pytest.mark.usefixtures("small_exams")
+@pytest.mark.usefixtures("few_pieces")
 def test_training_stops_early_and_keeps_the_best(monkeypatch):
     monkeypatch.setattr(training, "FEWEST_STEPS_BETWEEN_CHECKS", 2)
     start, tracks = model.from_weights(SHIPPED[1]), synthetic.tracks(60, np.random.default_rng(5))

@@ -69,7 +69,7 @@ def train(dsn: str, name: str | None = None, seed: int = 0, steps: int | None = 
             (default[0], model.from_weights(default[1])) if default else (tgain.SHIPPED, shipped)
         )
         ours, smoother, theirs = (
-            validation.score(generator, trained.exam)
+            validation.score(generator, trained.test)
             for generator in (trained.generator, network.Generator(), rival_generator)
         )
         outcome = Outcome(name, len(tracks.t), trained.steps, *ours, smoother.error_m, rival, theirs.error_m)

@@ -1,83 +1,71 @@
-"""Trains the two networks on exercises, and finds out on others how far each can be heeded."""
+"""Trains HTB's two networks on masked trips, and calibrates them on held-out ones."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.estimate import network, smoother
-from pg_retrace.core.estimate.gaps import CASES
 from pg_retrace.core.estimate.htb import UNTRAINED, Corrections, Scene
-from pg_retrace.core.estimate.outcome import AHEAD, LEFT, PULL, RADIUS, RADIUS_SCALES, SPEED, SPEED_SCALE
+from pg_retrace.core.estimate.outcome import RADIUS, RADIUS_SCALES, SPEED, SPEED_SCALE
 from pg_retrace.core.schema import Array, Tracks
+from pg_retrace.learn import calibration, gradients, perceptron
+from pg_retrace.learn.calibration import GAINS
+from pg_retrace.learn.gradients import FusionTargets, TimingTargets
 
-HIDDEN_WIDTHS = (64, 32)  # half as wide again is 1 % more accurate and 10 % slower
-SPEED_WIDTHS = (96, 48)
-EPOCHS = 6  # fresh exercises teach more than further passes over the same
 ROWS_PER_GAP = 8
-SPEED_WEIGHT = 3.0  # against that of the position
 MIN_EXAMPLES = 2000
-MIN_PROOF = 100  # examples of one case
-DOUBT = 2000  # examples
-# The share of test rows that the radius is made to hold, without and with a route, by the length of the gap.
+# The share of held-out rows that the radius is made to hold, without and with a route, by the gap's length.
 # It is over nine in ten because later traffic always differs somewhat, and a long route leans most on habits.
-COVERAGE = np.repeat([[0.915] * 8, [0.91, 0.91, 0.915, 0.92, 0.925, 0.93, 0.945, 0.945]], 2, axis=1)
-HEEDS = np.array([0, 0.5, 0.8, 1])
+COVERAGES = np.repeat([[0.915] * 8, [0.91, 0.91, 0.915, 0.92, 0.925, 0.93, 0.945, 0.945]], 2, axis=1)
 
 
-class Lesson(NamedTuple):
-    scene: Scene
-    answer: Tracks
-    is_test: Array  # for each row: kept from training
+class Effort(NamedTuple):
+    masked_rows: int  # at most
+    widths: tuple[int, int]
+    epochs: int
 
 
-class TimingExamples(NamedTuple):
+# Half as wide again is 1 % more accurate and 10 % slower, and fresh examples do more than further epochs.
+PLAIN = Effort(560_000, (64, 32), 6)
+WITH_SPEEDS = Effort(900_000, (96, 48), 15)  # they are a second, finer thing for the fusion to learn
+
+
+class Sample(NamedTuple):
+    scene: Scene  # of the masked trips
+    truth: Tracks
+    held_out: Array  # for each row
+
+
+class Examples(NamedTuple):
     features: Array
-    shift: Array  # to the true place, in units of the scale
-    aside: Array  # what no shift can mend
-    weight: Array
-    case: Array
-    is_test: Array
-
-
-class FusionExamples(NamedTuple):
-    features: Array
-    ahead: Array  # to the true position, in units of the scale
-    left: Array
-    pull_ahead: Array
-    pull_left: Array
-    faster: Array
-    weight: Array  # of the position
-    speed_weight: Array
+    targets: Array  # float32, with the columns of TimingTargets or of FusionTargets
     case: Array
     routed: Array
-    is_test: Array
+    held_out: Array
 
 
-Examples = TypeVar("Examples", TimingExamples, FusionExamples)
-
-
-def learn(for_timing: Iterable[Lesson], for_fusion: Iterable[Lesson]) -> Corrections:
+def learn(for_timing: Iterable[Sample], for_fusion: Iterable[Sample], effort: Effort) -> Corrections:
     rng = np.random.default_rng(0)
     corrections = UNTRAINED
-    timing = [_timing_examples(lesson, rng) for lesson in for_timing if len(lesson.scene.routed)]
-    if sum(len(examples.case) for examples in timing) >= MIN_EXAMPLES:
-        corrections = _learn_timing(*_set_aside(timing))
-    fusion = [_fusion_examples(lesson, corrections, rng) for lesson in for_fusion]
-    if sum(len(examples.case) for examples in fusion) >= MIN_EXAMPLES:
-        corrections = _learn_fusion(*_set_aside(fusion), corrections)
+    if sides := _split([_timing_examples(one, rng) for one in for_timing if len(one.scene.routed)]):
+        corrections = _learn_timing(*sides)
+    del sides
+    if sides := _split([_fusion_examples(one, corrections, rng) for one in for_fusion]):
+        corrections = _learn_fusion(*sides, corrections, effort)
     return corrections
 
 
-def _set_aside(parts: list[Examples]) -> tuple[Examples, Examples]:
-    """The examples to teach and those to test with. Empties `parts`, which take much memory."""
-    test = concatenate([take(part, part.is_test) for part in parts])
+def _split(parts: list[Examples]) -> tuple[Examples, Examples] | None:
+    """Those to train on and the held-out ones, unless they are too few. It frees each part as it goes."""
+    if sum(len(part.case) for part in parts) < MIN_EXAMPLES:
+        return None
+    held_out = concatenate([take(part, part.held_out) for part in parts])
     for nth, part in enumerate(parts):
-        parts[nth] = take(part, ~part.is_test)
-    taught = concatenate(parts)
-    parts.clear()
-    return (taught, test) if len(taught.case) else (test, taught)
+        parts[nth] = take(part, ~part.held_out)
+    training = concatenate(parts)
+    return (training, held_out) if len(training.case) else (held_out, training)
 
 
 def _thin(scene: Scene, rows: Array, rng: np.random.Generator) -> Array:
@@ -86,119 +74,70 @@ def _thin(scene: Scene, rows: Array, rng: np.random.Generator) -> Array:
     return np.asarray(rows[rng.random(len(rows)) * in_gap < ROWS_PER_GAP + in_gap / 10])
 
 
-def _timing_examples(lesson: Lesson, rng: np.random.Generator) -> TimingExamples:
-    scene, rows = lesson.scene, _thin(lesson.scene, lesson.scene.routed, rng)
+def _examples(
+    sample: Sample, rows: Array, features: Array, targets: Iterable[Array], routed: Array
+) -> Examples:
+    matrix = np.stack(list(targets), axis=1, dtype=np.float32)
+    return Examples(features, matrix, sample.scene.gaps.case[rows], routed, sample.held_out[rows])
+
+
+def _timing_examples(sample: Sample, rng: np.random.Generator) -> Examples:
+    scene, rows = sample.scene, _thin(sample.scene, sample.scene.routed, rng)
     features, along, scale = scene.timing_evidence(rows)
-    place, aside = scene.timing.project(rows, lesson.answer.x[rows], lesson.answer.y[rows])
-    return TimingExamples(
-        features,
-        (place - along) / scale,
-        aside / scale,
-        scale**0.25,
-        scene.gaps.case[rows],
-        lesson.is_test[rows],
-    )
+    place, aside = scene.timing.project(rows, sample.truth.x[rows], sample.truth.y[rows])
+    targets = TimingTargets(shift=(place - along) / scale, aside=aside / scale, weight=scale**0.25)
+    return _examples(sample, rows, features, targets, routed=np.ones(len(rows), bool))
 
 
-def _learn_timing(taught: TimingExamples, test: TimingExamples) -> Corrections:
-    shift, softness, weight = (
-        c.astype(np.float32) for c in (taught.shift, taught.aside**2 + 1e-3, taught.weight)
-    )
-
-    def gradient(out: Array, batch: Array) -> Array:
-        miss = out[:, 0] - shift[batch]
-        return np.asarray(weight[batch] * miss / np.sqrt(miss * miss + softness[batch]))[:, None]
-
-    trained = network.train(taught.features, gradient, (*HIDDEN_WIDTHS, 1), EPOCHS)
-    out = network.predict(trained, test.features)[:, 0]
-    loss = test.weight * np.hypot(HEEDS[:, None] * out - test.shift, test.aside)
-    return UNTRAINED._replace(timing=trained, timing_gain=_best_heed(loss, test.case, test.weight > 0))
+def _learn_timing(training: Examples, held_out: Examples) -> Corrections:
+    widths = (*PLAIN.widths, 1)
+    trained = perceptron.train(training.features, training.targets, gradients.timing, widths, PLAIN.epochs)
+    out, true = network.predict(trained, held_out.features)[:, 0], TimingTargets(*held_out.targets.T)
+    losses = [true.weight * np.hypot(gain * out - true.shift, true.aside) for gain in GAINS]
+    return UNTRAINED._replace(timing=trained, timing_gain=calibration.shrinkage(losses, held_out.case))
 
 
-def _fusion_examples(lesson: Lesson, corrections: Corrections, rng: np.random.Generator) -> FusionExamples:
-    scene, answer = lesson.scene, lesson.answer
-    hidden = np.isnan(scene.tracks.x)
-    # Where devices report no speed, that of the complete trip stands in.
-    complete = smoother.smooth(answer)
-    true_speed = np.where(np.isnan(answer.speed), np.hypot(complete.vx, complete.vy), answer.speed)
-    wants_speed = np.isnan(scene.tracks.speed) & (
-        hidden | ~np.isnan(answer.speed) | (rng.random(len(hidden)) < 0.03)
-    )
+def _fusion_examples(sample: Sample, corrections: Corrections, rng: np.random.Generator) -> Examples:
+    scene, truth = sample.scene, sample.truth
+    hidden, reported = np.isnan(scene.tracks.x), ~np.isnan(truth.speed)
+    # Where devices report no speed, that of the complete trip stands in, and counts for less.
+    complete = smoother.smooth(truth)
+    true_speed = np.where(reported, truth.speed, np.hypot(complete.vx, complete.vy))
+    wants_speed = np.isnan(scene.tracks.speed) & (hidden | reported | (rng.random(len(hidden)) < 0.03))
     rows = _thin(scene, (hidden | wants_speed).nonzero()[0].astype(np.int32), rng)
     road = scene.trace(corrections)
     features, guess = scene.fusion_evidence(rows)
-    dx, dy = (answer.x[rows] - guess.x) / guess.scale, (answer.y[rows] - guess.y) / guess.scale
-    return FusionExamples(
-        features,
-        dx * guess.east + dy * guess.north,
-        dy * guess.east - dx * guess.north,
-        guess.pull_ahead,
-        guess.pull_left,
-        (true_speed[rows] - guess.speed) / SPEED_SCALE,
-        hidden[rows].astype(float),
-        wants_speed[rows] * np.where(np.isnan(answer.speed[rows]), 0.1, 1),
-        scene.gaps.case[rows],
-        road[rows] >= 0,
-        lesson.is_test[rows],
+    dx, dy = (truth.x[rows] - guess.x) / guess.scale, (truth.y[rows] - guess.y) / guess.scale
+    targets = FusionTargets(
+        ahead=dx * guess.east + dy * guess.north,
+        left=dy * guess.east - dx * guess.north,
+        pull_ahead=guess.pull_ahead,
+        pull_left=guess.pull_left,
+        faster=(true_speed[rows] - guess.speed) / SPEED_SCALE,
+        weight=hidden[rows],
+        speed_weight=wants_speed[rows] * np.where(reported[rows], 1, 0.1),
     )
+    return _examples(sample, rows, features, targets, routed=road[rows] >= 0)
 
 
-def _learn_fusion(taught: FusionExamples, test: FusionExamples, corrections: Corrections) -> Corrections:
-    targets = np.array(taught[1:8], np.float32).T.copy()
+def _learn_fusion(training: Examples, held_out: Examples, so_far: Corrections, effort: Effort) -> Corrections:
+    widths = (*effort.widths, RADIUS + 1)
+    trained = perceptron.train(training.features, training.targets, gradients.fusion, widths, effort.epochs)
+    out, true = network.predict(trained, held_out.features), FusionTargets(*held_out.targets.T)
+    speeds, positions = true.speed_weight > 0, true.weight > 0
+    speed_losses = [np.abs(gain * out[:, SPEED] - true.faster)[speeds] for gain in GAINS]
+    speed_gain = calibration.shrinkage(speed_losses, held_out.case[speeds])
 
-    def gradient(out: Array, batch: Array) -> Array:
-        ahead, left, pull_ahead, pull_left, faster, weight, speed_weight = targets.take(batch, axis=0).T
-        ahead = out[:, AHEAD] + out[:, PULL] * pull_ahead - ahead
-        left = out[:, LEFT] + out[:, PULL] * pull_left - left
-        miss = np.sqrt(ahead * ahead + left * left + 1e-3)
-        slope = np.empty_like(out)
-        slope[:, AHEAD], slope[:, LEFT] = weight * ahead / miss, weight * left / miss
-        slope[:, PULL] = slope[:, AHEAD] * pull_ahead + slope[:, LEFT] * pull_left
-        slope[:, SPEED] = SPEED_WEIGHT * speed_weight * np.clip(20 * (out[:, SPEED] - faster), -1, 1)
-        slope[:, RADIUS] = 2 * weight * ((np.log(miss / RADIUS_SCALES) < out[:, RADIUS]) - 0.9)
-        return slope
-
-    # Reported speeds are a second, finer thing to learn, and repay a larger network.
-    has_speeds = (taught.speed_weight == 1).mean() > 0.1
-    widths, epochs = (SPEED_WIDTHS, 5 * EPOCHS // 2) if has_speeds else (HIDDEN_WIDTHS, EPOCHS)
-    trained = network.train(taught.features, gradient, (*widths, RADIUS + 1), epochs)
-    out = network.predict(trained, test.features)
-    ahead, left = out[:, AHEAD] + out[:, PULL] * test.pull_ahead, out[:, LEFT] + out[:, PULL] * test.pull_left
-    misses = np.hypot(HEEDS[:, None] * ahead - test.ahead, HEEDS[:, None] * left - test.left)
-    hidden = test.weight > 0
-    heed = _best_heed(misses, test.case, hidden)
-    speed_gain = _best_heed(
-        np.abs(HEEDS[:, None] * out[:, SPEED] - test.faster), test.case, test.speed_weight > 0
+    out, true = out[positions], take(true, positions)
+    case, routed = held_out.case[positions], held_out.routed[positions]
+    gain = calibration.shrinkage([np.hypot(*gradients.position_miss(one * out, true)) for one in GAINS], case)
+    error = np.hypot(*gradients.position_miss(gain[case, None] * out, true))
+    error_in_radii = error / (RADIUS_SCALES * np.exp(out[:, RADIUS]))
+    supported, radius = calibration.support(case) > 0, UNTRAINED.radius.copy()
+    for (on_route, nth), coverage in np.ndenumerate(COVERAGES):
+        if supported[nth]:
+            alike = (case == nth) & (routed == on_route)
+            radius[on_route, nth] = calibration.radius_factor(error_in_radii, coverage, alike)
+    return so_far._replace(
+        fusion=trained, position_gain=gain, speed_gain=speed_gain, radius_gain=1.0 * supported, radius=radius
     )
-    miss = misses[np.abs(HEEDS[:, None] - heed[test.case]).argmin(axis=0), np.arange(len(out))]
-    needed = miss / (RADIUS_SCALES * np.exp(out[:, RADIUS]))
-    proven = _proof(test.case[hidden]) > 0
-    radius = UNTRAINED.radius.copy()
-    for routed, case in np.ndindex(radius.shape):
-        if proven[case]:
-            alike = hidden & (test.case == case) & (test.routed == routed)
-            # A few gaps give a poor quantile, so all the others count too, as much as DOUBT of its own.
-            weight = alike + hidden * DOUBT / hidden.sum()
-            share = COVERAGE[routed, case]
-            radius[routed, case] = np.quantile(needed, share, weights=weight, method="inverted_cdf")
-    return corrections._replace(
-        fusion=trained,
-        position_gain=heed,
-        speed_gain=speed_gain,
-        radius_gain=proven.astype(float),
-        radius=radius,
-    )
-
-
-def _proof(case: Array) -> Array:
-    """For each case: 1 if it was tested, less if only the next longer or shorter gaps were, or else 0."""
-    tested = np.bincount(case, minlength=CASES).reshape(-1, 2) >= MIN_PROOF
-    beside = np.pad(tested, ((1, 1), (0, 0)))
-    return np.asarray(np.maximum(tested, 0.8 * (beside[2:] | beside[:-2])).ravel())
-
-
-def _best_heed(loss: Array, case: Array, counted: Array) -> Array:
-    """For each case, the one of HEEDS (the rows of `loss`) that did best there and overall."""
-    totals = np.array([np.bincount(case[counted], row[counted], CASES) for row in loss])
-    overall = totals.sum(axis=1, keepdims=True) / max(counted.sum(), 1)
-    return np.asarray(HEEDS[(totals + DOUBT * overall).argmin(axis=0)] * _proof(case[counted]))

@@ -1,6 +1,5 @@
 """Hides known fixes, restores them in three ways, and compares each with what was recorded."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from pg_retrace.core.schema import Array, Fixes, Tracks
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.learn import fit
+from pg_retrace.learn.masking import Masker
 from pg_retrace.store import track
 
 MAX_FIXES = 200_000  # that are tested on
@@ -46,14 +46,19 @@ def on_stored(trips: list[track.Stored], graph: Graph | None, clock: Clock) -> l
 def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
     prepared = prepare(fixes, knowledge.graph.origin if knowledge.graph else None)
     truth, trip = _stretches(prepared.tracks)
+    masker = Masker(truth, np.random.default_rng(0))
+    tasks = {
+        "both30": masker.scattered(0.3),
+        "every60": masker.thinned(60),
+        "every120": masker.thinned(120),
+        "outage240": masker.outages(240),
+    }
     scores = []
-    for task, hidden in _tasks(truth):
-        if not hidden.any():
+    for task, lost in tasks.items():
+        if not (hidden := lost & masker.inner).any():
             continue
-        lost = {
-            name: np.where(hidden, np.nan, getattr(truth, name)) for name in ("x", "y", "speed", "heading")
-        }
-        scene = htb.Scene(truth._replace(**lost), prepared.on_map[trip], knowledge.streets, knowledge.clock)
+        masked = masker.hide(positions=hidden, speeds=hidden, headings=hidden)
+        scene = htb.Scene(masked.question, prepared.on_map[trip], knowledge.streets, knowledge.clock)
         best, _ = htb.estimate(scene, knowledge.corrections)
         smoothed = smoother.smooth(scene.tracks)
         answers = {
@@ -62,7 +67,7 @@ def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
             "htb_kf": (best.x, best.y, best.speed, best.radius),
         }
         for method, (x, y, speed, radius) in answers.items():
-            error = np.hypot(x - truth.x, y - truth.y)[hidden]
+            error = masked.errors(x, y)
             speed_error = np.abs(speed - truth.speed)[hidden & ~np.isnan(speed + truth.speed)]
             median, p90 = np.quantile(error, [0.5, 0.9]).tolist()
             scores.append(
@@ -80,29 +85,12 @@ def _stretches(tracks: Tracks) -> tuple[Tracks, Array]:
     known = take(tracks, ~np.isnan(tracks.x))
     if not len(known.t):
         return known, known.trip
-    starts = run_starts(known.trip * 1e6 + _elapsed(known) // STRETCH_S)
-    first, (stretch, _) = starts[:-1], expand(np.diff(starts))
-    drove = np.maximum.reduceat(
-        np.hypot(known.x - known.x[first][stretch], known.y - known.y[first][stretch]), first
-    )
-    drove = drove > MIN_EXTENT_M
-    return take(known, drove[stretch])._replace(trip=expand(np.diff(starts)[drove])[0]), known.trip[first][
-        drove
-    ]
-
-
-def _elapsed(tracks: Tracks) -> Array:
-    return np.asarray(tracks.t - tracks.t[np.searchsorted(tracks.trip, tracks.trip)])
-
-
-def _tasks(truth: Tracks) -> Iterator[tuple[str, Array]]:
-    rng, elapsed, starts = np.random.default_rng(0), _elapsed(truth), run_starts(truth.trip)
-    inner = (elapsed > 0) & (np.diff(truth.trip, append=-1) == 0)
-    yield "both30", inner & (rng.random(len(inner)) < 0.3)
-    for period in (60, 120):
-        yield f"every{period}", inner & (np.diff(elapsed // period, prepend=-1) == 0)
-    begin = rng.uniform(0, np.maximum(elapsed[starts[1:] - 1] - 240, 0))[truth.trip]
-    yield "outage240", inner & (begin < elapsed) & (elapsed < begin + 240)
+    elapsed = known.t - known.t[np.searchsorted(known.trip, known.trip)]
+    starts = run_starts(known.trip * 1e6 + elapsed // STRETCH_S)
+    first, sizes = starts[:-1], np.diff(starts)
+    away = np.hypot(known.x - known.x[first].repeat(sizes), known.y - known.y[first].repeat(sizes))
+    drove = np.maximum.reduceat(away, first) > MIN_EXTENT_M
+    return take(known, drove.repeat(sizes))._replace(trip=expand(sizes[drove])[0]), known.trip[first[drove]]
 
 
 def _straight(truth: Tracks, scene: htb.Scene, hidden: Array) -> tuple[Array, Array]:

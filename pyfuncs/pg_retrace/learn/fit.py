@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,16 @@ from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.cube import Cells
 from pg_retrace.core.traffic.streets import RoadStats, Streets
 from pg_retrace.learn import corrections, masking
-from pg_retrace.learn.corrections import Lesson
+from pg_retrace.learn.corrections import Sample
 from pg_retrace.store import model, route, track
 from pg_retrace.store.track import Stored
 
 MAX_FIXES = 2_000_000
 BATCH_S = 400_000  # of trips; routes take memory by their length, however few their fixes
 FOLDS = 4
-MAX_EXERCISE_ROWS = 560_000
-MAX_WITH_SPEEDS = 900_000  # reported speeds are a second thing to learn, and repay more exercises
-ROWS_PER_STEP = 3.0  # of the history; four times as many without roads, where exercises are cheap
-TEST_SHARE = 0.15
+WINDOW_ROWS = 120
+ROWS_PER_STEP = 3.0  # masked, for a moving step of the history; four times as many without roads to match
+HELD_OUT_SHARE = 0.15
 
 
 class Batch(NamedTuple):
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     tracks: Tracks
     on_map: Array  # for each trip, as are the routes
     routes: list[bytes | None]
-    moving: Array  # see `masking.moving_steps`
+    pool: masking.Pool
 
 
 def fit(trips: list[Stored], graph: Graph | None, clock: Clock) -> bytes:
@@ -48,7 +48,7 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     """The model, and the cube's cells as far as these trips fill them.
 
     The networks must meet the history as they will in use: learned from other trips, at other times. So the
-    trips are cut by time into folds, and each fold's exercises see only what the other folds teach.
+    trips are cut by time into folds, and each fold's examples see only the statistics of the other folds.
     """
     fixes = sum(track.size(trip.track) for trip in trips)
     folds = [
@@ -57,8 +57,12 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     ]
     seen = [road_stats.observe(graph, _matches(fold, graph), clock) for fold in folds] if graph else []
     rng = np.random.default_rng(0)
-    is_test = [[rng.random(len(batch.on_map)) < TEST_SHARE for batch in fold] for fold in folds]
-    per_step = _rows_per_step([batch for fold in folds for batch in fold], graph)
+    held_out = [[rng.random(len(batch.on_map)) < HELD_OUT_SHARE for batch in fold] for fold in folds]
+    batches = [batch for fold in folds for batch in fold]
+    has_speeds = sum(np.count_nonzero(~np.isnan(batch.tracks.speed)) for batch in batches) > fixes / 10
+    effort = corrections.WITH_SPEEDS if has_speeds else corrections.PLAIN
+    steps = max(sum(batch.pool.moving_steps for batch in batches), 1)
+    windows_per_step = min(ROWS_PER_STEP * (1 if graph else 4), effort.masked_rows / steps) / WINDOW_ROWS
     streets = [
         Streets.learn(graph, *_merge(seen[:nth] + seen[nth + 1 :]), clock.bins) if graph else None
         for nth in range(len(folds))
@@ -66,24 +70,17 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     learned, cells = _merge(seen)
     del seen
 
-    def lessons(mix: masking.Mix) -> Iterator[Lesson]:
-        for fold, known, tested in zip(folds, streets, is_test, strict=True):
-            for (tracks, on_map, _, moving), kept_back in zip(fold, tested, strict=True):
-                question, answer, trip = masking.pose(tracks, moving, per_step * len(moving), mix, rng)
-                yield Lesson(
-                    Scene(question, on_map[trip], known, clock), answer, kept_back[trip][question.trip]
+    def samples(mix: masking.Mix) -> Iterator[Sample]:
+        for fold, known, held_trips in zip(folds, streets, held_out, strict=True):
+            for batch, held in zip(fold, held_trips, strict=True):
+                truth, trip = batch.pool.draw(
+                    ceil(windows_per_step * batch.pool.moving_steps), WINDOW_ROWS, rng
                 )
+                question = masking.Masker(truth, rng).mixed(mix).question
+                yield Sample(Scene(question, batch.on_map[trip], known, clock), truth, held[trip][truth.trip])
 
-    trained = corrections.learn(lessons(masking.FOR_TIMING) if graph else [], lessons(masking.FOR_FUSION))
-    return model.Model(learned, trained), cells
-
-
-def _rows_per_step(batches: list[Batch], graph: Graph | None) -> float:
-    """How many rows of exercises are posed for each step in which a vehicle moved."""
-    steps = max(sum(len(batch.moving) for batch in batches), 1)
-    with_speed = sum(np.count_nonzero(~np.isnan(batch.tracks.speed)) for batch in batches)
-    most = MAX_WITH_SPEEDS if with_speed > steps / 10 else MAX_EXERCISE_ROWS
-    return min(ROWS_PER_STEP * (1 if graph else 4), most / steps)
+    for_timing = samples(masking.FOR_TIMING) if graph else []
+    return model.Model(learned, corrections.learn(for_timing, samples(masking.FOR_FUSION), effort)), cells
 
 
 def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) -> list[list[Stored]]:
@@ -95,7 +92,7 @@ def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) 
 def _batch(trips: list[Stored], graph: Graph | None) -> Batch:
     prepared = prepare_sound(track.unpack([trip.track for trip in trips]), graph.origin if graph else None)
     routes = [trip.route for trip in trips]
-    return Batch(prepared.tracks, prepared.on_map, routes, masking.moving_steps(prepared.tracks))
+    return Batch(prepared.tracks, prepared.on_map, routes, masking.Pool(prepared.tracks))
 
 
 def _matches(batches: list[Batch], graph: Graph) -> Iterator[tuple[Tracks, Match]]:

@@ -1,87 +1,130 @@
-"""Makes exercises with known answers, by hiding parts of real trips the way that real logs lose them."""
+"""Hides measured values in the patterns in which logs lose them, to train on and to score with."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.arrays import expand, run_starts, starts_of, take
+from pg_retrace.core.arrays import concatenate, expand, run_starts, take
 from pg_retrace.core.schema import Array, Tracks
 
-WINDOW_ROWS = 120
-SPARSER_SHARE = 0.05
-ADDED_SHARE = 0.15  # of the windows, whose hidden rows pass for those of `every`
+SPARSER_SHARE = 0.05  # of the windows, which skip fixes, as a device that reports less often would
+BETWEEN_OUTAGES_S = 80
 
 
 class Mix(NamedTuple):
-    """The shares of the windows with scattered losses and with a lower rate. The others have outages."""
+    """Shares of the trips, and the ranges that each trip draws from. What is left of 1 has outages."""
 
     scattered: float
     thinned: float
+    period_s: tuple[float, float] = (25, 170)
+    outage_s: tuple[float, float] = (120, 380)
+    keep_positions: float = 0.3  # and lose only speeds; of those with scattered losses
+    keep_speeds: float = 0.2
+    added: tuple[float, float] = (0.15, 0.15)  # hidden rows pass for those of `every`: if scattered, if not
+    open_ended: float = 0  # may lose their first and last position
 
 
-FOR_TIMING = Mix(0.15, 0.5)
-FOR_FUSION = Mix(0.6, 0.25)
+FOR_TIMING = Mix(scattered=0.15, thinned=0.5)
+FOR_FUSION = Mix(scattered=0.6, thinned=0.25)
+FOR_TGAIN = Mix(
+    scattered=0.8, thinned=0.15, period_s=(10, 180), outage_s=(30, 600),
+    keep_positions=0.08, keep_speeds=0.08, added=(0.04, 0.4), open_ended=0.3,
+)  # fmt: skip
 
 
-class Exercises(NamedTuple):
-    question: Tracks  # each window of a trip is a trip here
-    answer: Tracks
-    source_trip: Array  # of each window
+class Masked(NamedTuple):
+    question: Tracks
+    truth: Tracks  # has every position
+
+    @property
+    def hidden(self) -> Array:
+        return np.asarray(np.isnan(self.question.x))
+
+    def errors(self, x: Array, y: Array) -> Array:
+        """Metres from the truth, for each hidden position."""
+        return np.asarray(np.hypot(x - self.truth.x, y - self.truth.y)[self.hidden])
 
 
-def moving_steps(tracks: Tracks) -> Array:
-    """The steps in which a vehicle moved, as indexes among the rows with a position."""
-    known = (~np.isnan(tracks.x)).nonzero()[0]
-    step_s = np.diff(tracks.t[known])
-    step_m = np.hypot(np.diff(tracks.x[known]), np.diff(tracks.y[known]))
-    moved = (np.diff(tracks.trip[known]) == 0) & (step_m > 0.7 * step_s) & (step_s < 200)
-    # Sparse logs teach little about the seconds between fixes, so they give way where there are dense ones.
-    return np.asarray((moved & ((step_s < 35) | (np.arange(len(moved)) % 5 == 0))).nonzero()[0])
+class Pool:
+    """The fixes that have a position, to draw windows from."""
+
+    def __init__(self, tracks: Tracks) -> None:
+        self._tracks = tracks = take(tracks, ~np.isnan(tracks.x)) if np.isnan(tracks.x).any() else tracks
+        self._starts = run_starts(tracks.trip)
+        step_s, dx, dy = (np.diff(column, append=np.nan) for column in (tracks.t, tracks.x, tracks.y))
+        moved = (np.diff(tracks.trip, append=-1) == 0) & (np.hypot(dx, dy) > 0.7 * step_s) & (step_s < 200)
+        # Standing says little, and sparse logs little about the seconds between fixes, so both give way.
+        odds = np.where(moved, np.where(step_s < 35, 1, 0.2), 0.001)
+        self.moving_steps = float(odds[moved].sum())
+        self._odds_so_far = odds.cumsum()
+
+    def draw(self, count: int, rows: int, rng: np.random.Generator) -> tuple[Tracks, Array]:
+        """Windows of up to so many rows, each as a trip of its own, and the trip that each is from."""
+        centre = self._odds_so_far.searchsorted(rng.random(count) * self._odds_so_far[-1:])
+        run = self._starts.searchsorted(centre, "right")
+        stride = np.where(rng.random(count) < SPARSER_SHARE, rng.integers(2, 13, count), 1)
+        low = np.maximum(centre - stride * (rows // 2), self._starts[run - 1])
+        high = np.minimum(centre + stride * (rows // 2), self._starts[run])
+        window, nth = expand((high - 1 - low) // stride + 1)
+        drawn = take(self._tracks, low[window] + nth * stride[window])
+        return drawn._replace(trip=window), self._tracks.trip[centre]
 
 
-def pose(tracks: Tracks, moving: Array, rows: float, mix: Mix, rng: np.random.Generator) -> Exercises:
-    """About that many rows, in windows around moving steps."""
-    known = (~np.isnan(tracks.x)).nonzero()[0]
-    trip = tracks.trip[known]
-    centre = rng.choice(moving, int(rows / WINDOW_ROWS) + 1) if len(moving) else moving
-    starts = run_starts(trip)
-    run = np.searchsorted(starts, centre, "right")
-    # Some windows skip fixes, and so stand for devices that report less often than this fleet's.
-    stride = np.where(rng.random(len(centre)) < SPARSER_SHARE, rng.integers(2, 13, len(centre)), 1)
-    low = np.maximum(centre - stride * (WINDOW_ROWS // 2), starts[run - 1])
-    size = (np.minimum(centre + stride * (WINDOW_ROWS // 2), starts[run]) - 1 - low) // stride + 1
-    window, nth = expand(size)
-    answer = take(tracks, known[low[window] + nth * stride[window]])._replace(trip=window)
+class Masker:
+    """Picks rows of trips that have every position, and hides them. An amount may be given for each row."""
 
-    def each(values: Array) -> Array:
-        return np.asarray(values[window])
+    def __init__(self, truth: Tracks, rng: np.random.Generator) -> None:
+        self._truth, self._rng, starts = truth, rng, run_starts(truth.trip)
+        self._firsts, self._sizes = starts[:-1], np.diff(starts)
+        self.elapsed = truth.t - truth.t[self._firsts].repeat(self._sizes)
+        self.inner = (self.elapsed > 0) & (np.diff(truth.trip, append=-1) == 0)
 
-    n = len(size)
-    elapsed = answer.t - each(answer.t[starts_of(size)[:-1]]) + each(rng.uniform(0, 400, n))
-    pattern = each(rng.random(n))
-    scattered = rng.random(len(window)) < each(rng.uniform(0.08, 0.85, n) ** 1.3)
-    thinned = np.diff(elapsed // each(np.exp(rng.uniform(np.log(25), np.log(170), n))), prepend=-1) == 0
-    outage_s = each(rng.uniform(100, 360, n))
-    out_of_reach = elapsed % (outage_s + 80) < outage_s
-    hidden = np.select(
-        [pattern < mix.scattered, pattern < mix.scattered + mix.thinned], [scattered, thinned], out_of_reach
-    )
-    hidden &= (nth > 0) & (nth < each(size) - 1)
+    def scattered(self, share: Array | float) -> Array:
+        return self._rng.random(len(self.elapsed)) < share
 
-    # What is lost: mostly the whole fix, at times only one value, and some queries have no speeds at all.
-    loss = each(rng.random(n))
-    has_speeds = each(np.bincount(window, ~np.isnan(answer.speed), n) > 0)
-    keeps_position = has_speeds & (loss < 0.3) & (pattern < mix.scattered)
-    keeps_speed = has_speeds & (loss > 0.8)
-    lacks = each(rng.random(n))
-    no_position, no_speed = hidden & ~keeps_position, (hidden & ~keeps_speed) | (lacks < 0.05)
-    question = Tracks(
-        window,
-        answer.t,
-        np.where(no_position, np.nan, answer.x),
-        np.where(no_position, np.nan, answer.y),
-        np.where(no_speed, np.nan, answer.speed),
-        np.where(hidden | (lacks < 0.15), np.nan, answer.heading),
-        no_position & no_speed & each(rng.random(n) < ADDED_SHARE),
-    )
-    return Exercises(question, answer, trip[centre])
+    def thinned(self, period_s: Array | float) -> Array:
+        """All but the first fix of each period."""
+        return np.asarray(np.diff(self.elapsed // period_s, prepend=-1) == 0)
+
+    def outages(self, seconds: Array | float, between_s: float = np.inf) -> Array:
+        """One lies wholly inside the trip if it can, and the others follow and precede it."""
+        spare_s = np.maximum(self._per_trip(np.maximum, self.elapsed) - seconds, 0)
+        return np.asarray((self.elapsed - self._uniform() * spare_s) % (seconds + between_s) < seconds)
+
+    def mixed(self, mix: Mix) -> Masked:
+        """Gives each trip a pattern, and a kind of loss: mostly the whole fix, at times only one value."""
+        pattern, loss, lacks = self._uniform(), self._uniform(), self._uniform()
+        period_s, outage_s = (np.exp(self._uniform(*np.log(span))) for span in (mix.period_s, mix.outage_s))
+        is_scattered = pattern < mix.scattered
+        lost = np.select(
+            [is_scattered, pattern < mix.scattered + mix.thinned],
+            [self.scattered(self._uniform(0.08, 0.85) ** 1.3), self.thinned(period_s)],
+            self.outages(outage_s, BETWEEN_OUTAGES_S),
+        )
+        lost &= self.inner | ((self._uniform() < mix.open_ended) & self._per_trip(np.maximum, ~lost))
+        has_speeds = self._per_trip(np.maximum, ~np.isnan(self._truth.speed))
+        positions = lost & ~(has_speeds & is_scattered & (loss < mix.keep_positions))
+        speeds = (lost & ~(has_speeds & (loss > 1 - mix.keep_speeds))) | (
+            lacks < 0.05
+        )  # some queries give none at all
+        added = positions & speeds & (self._uniform() < np.where(is_scattered, *mix.added))
+        question, truth = self.hide(positions, speeds, headings=lost | (lacks < 0.15))
+        return Masked(question._replace(added=added), truth)
+
+    def hide(self, positions: Array, speeds: Array, headings: Array) -> Masked:
+        hidden = {"x": positions, "y": positions, "speed": speeds, "heading": headings}
+        columns = {name: np.where(rows, np.nan, getattr(self._truth, name)) for name, rows in hidden.items()}
+        return Masked(self._truth._replace(**columns), self._truth)
+
+    def _uniform(self, low: float = 0, high: float = 1) -> Array:
+        """One draw for all rows of a trip."""
+        return self._rng.uniform(low, high, len(self._sizes)).repeat(self._sizes)
+
+    def _per_trip(self, summary: np.ufunc, values: Array) -> Array:
+        return summary.reduceat(values, self._firsts).repeat(self._sizes)
+
+
+def join(parts: list[Tracks]) -> Tracks:
+    """One after another, with trips numbered anew."""
+    new_trip = np.concatenate([np.diff(part.trip, prepend=-1) != 0 for part in parts])
+    return concatenate(parts)._replace(trip=np.cumsum(new_trip, dtype=np.int32) - 1)

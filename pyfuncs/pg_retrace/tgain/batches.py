@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from pg_retrace.core.schema import Array, Tracks
-from pg_retrace.tgain import masking, windows
+from pg_retrace.learn import masking
+from pg_retrace.tgain import windows
 from pg_retrace.tgain.features import SHORTEST_S, Scene
 
 WINDOWS = 32  # in a batch
+PIECE_ROWS = 4 * windows.LENGTH  # that share one pattern of loss
 PIECES_AT_ONCE = 256  # shuffled together
 
 
@@ -40,24 +42,30 @@ def stream(
     """Each source comes with its share of the stream."""
     pools = [(masking.Pool(tracks), round(share * PIECES_AT_ONCE)) for tracks, share in sources]
     while True:
-        truth = masking.join([pool.draw(count, rng) for pool, count in pools])
-        for arrays in _batches(masking.hide(truth, rng), rng):
+        for arrays in _batches(draw(pools, rng), rng):
             yield Batch(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
-def _batches(exercise: masking.Exercise, rng: np.random.Generator) -> Iterator[list[Array]]:
-    question, truth = exercise.question, exercise.truth
+def draw(pools: list[tuple[masking.Pool, int]], rng: np.random.Generator) -> masking.Masked:
+    """So many pieces from each pool."""
+    truth = masking.join([pool.draw(count, PIECE_ROWS, rng)[0] for pool, count in pools])
+    return masking.Masker(truth, rng).mixed(masking.FOR_TGAIN)
+
+
+def _batches(masked: masking.Masked, rng: np.random.Generator) -> Iterator[list[Array]]:
+    question, truth = masked
     scene, cut = Scene(question), windows.cut(question, margin=0)
     rows = scene.describe(np.arange(len(question.t)))
     to_metres = rows.scale * rows.frame
-    shift = np.where(exercise.positions, (truth.x + 1j * truth.y - scene.smooth) / to_metres, np.nan * 1j)
+    shift = np.where(masked.hidden, (truth.x + 1j * truth.y - scene.smooth) / to_metres, np.nan * 1j)
     shift = np.column_stack([shift.real, shift.imag]).astype(np.float32)
-    speed = np.where(exercise.speeds, truth.speed - np.abs(scene.velocity), np.nan).astype(np.float32)
+    hidden_speed = scene.reports_speed & np.isnan(question.speed) & ~np.isnan(truth.speed)
+    speed = np.where(hidden_speed, truth.speed - np.abs(scene.velocity), np.nan).astype(np.float32)
     to_metres = (to_metres * (~scene.known & ~question.added)).astype(np.complex64)
     position = np.where(scene.known, question.x + 1j * question.y, scene.smooth)
 
     order = rng.permutation(len(cut.rows))
-    asked = np.flatnonzero(~scene.known | exercise.speeds)
+    asked = np.flatnonzero(~scene.known | hidden_speed)
     rank = np.argsort(order)[cut.before[asked] // windows.LENGTH]
     for first in range(0, len(order), WINDOWS):
         places = cut.rows[order[first : first + WINDOWS]]

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pg_retrace.learn.calibration import COVERAGE
 from pg_retrace.tgain.batches import Batch
 
-COVERAGE = 0.9
 HINT_RATE = 0.5
 SERIES_CHANNELS = 4
 

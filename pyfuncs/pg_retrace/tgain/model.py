@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from pg_retrace.errors import RetraceError
+from pg_retrace.learn.masking import FOR_TGAIN, Masker
 from pg_retrace.tgain import synthetic
 from pg_retrace.tgain.impute import impute
-from pg_retrace.tgain.masking import hide
 from pg_retrace.tgain.network import Generator
 
 _HINT = "Give both files of one model, as this version of pg-retrace trains it."
@@ -59,7 +59,7 @@ def from_script(script: bytes) -> Any:
 def check(script: bytes, weights: bytes) -> None:
     """Refuses a pair of files unless both give the same finite answers."""
     rng = np.random.default_rng(0)
-    question = hide(synthetic.tracks(4, rng), rng).question
+    question = Masker(synthetic.tracks(4, rng), rng).mixed(FOR_TGAIN).question
     expected, module = impute(from_weights(weights), question), from_script(script)
     try:
         found = impute(module, question)

@@ -9,8 +9,8 @@ import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from pg_retrace.core.schema import Tracks
+from pg_retrace.learn.masking import Masked, Pool
 from pg_retrace.tgain import batches, losses, synthetic, validation, windows
-from pg_retrace.tgain.masking import Exercise
 from pg_retrace.tgain.muon import Muon
 from pg_retrace.tgain.network import Discriminator, Generator
 
@@ -18,10 +18,10 @@ MOST_STEPS, FEWEST_STEPS = 8000, 100
 PASSES = 40  # over a history too small for MOST_STEPS
 CHECKS = 20  # on held-out trips, evenly spread over the steps
 FEWEST_STEPS_BETWEEN_CHECKS = 50
-EXAM_PIECES = 600  # a check takes a third as many
+TEST_PIECES = 600  # a check takes a third as many
 PATIENCE = 5  # checks without a gain
 
-# Made-up tracks among the real ones keep alive what a fleet's history cannot teach, such as speeds.
+# Made-up tracks among the real ones keep alive what a fleet's history lacks, such as speeds.
 REHEARSAL = 0.08
 REHEARSAL_TRIPS = 1000
 
@@ -37,7 +37,7 @@ class Recipe(NamedTuple):
 class Trained(NamedTuple):
     generator: Generator
     steps: int  # taken, before it ended or stopped early
-    exam: Exercise  # held-out trips, hidden in a way that no choice was made on
+    test: Masked  # held-out trips, hidden in a way that no choice was made on
 
 
 Progress = Callable[[int, int, float], None]  # steps taken, steps planned, best held-out error
@@ -52,9 +52,8 @@ def train(start: Generator, tracks: Tracks, recipe: Recipe, progress: Progress =
     torch.set_num_threads(1)  # on matrices this small, threads spend a busy machine's time waiting
     rng = np.random.default_rng(recipe.seed)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    stopping, calibrating, final = (
-        validation.exam(held_out, pieces, rng) for pieces in (EXAM_PIECES // 3, EXAM_PIECES, EXAM_PIECES)
-    )
+    pool = Pool(held_out)
+    stopping, calibrating, final = (batches.draw([(pool, TEST_PIECES // part)], rng) for part in (3, 1, 1))
     made_up = synthetic.tracks(REHEARSAL_TRIPS, rng)
     stream = batches.stream([(learned, 1 - REHEARSAL), (made_up, REHEARSAL)], rng, device)
 
@@ -116,7 +115,7 @@ class _Game:
         self._muon.step(rate)
 
     def _challenge(self, batch: batches.Batch, shift: torch.Tensor) -> torch.Tensor:
-        """Teaches the discriminator the mask, and returns how easily it then spots the imputed rows."""
+        """Trains the discriminator on the mask, and returns how easily it then spots the imputed rows."""
         series = losses.completed_series(batch, shift)
         hint, untold = losses.hint(batch)
         self._discriminator_adam.zero_grad()

@@ -7,9 +7,10 @@ import torch
 
 from pg_retrace.core.arrays import run_starts, take
 from pg_retrace.core.schema import Array, Tracks
-from pg_retrace.tgain import TooFewFixesError, masking
+from pg_retrace.learn.calibration import radius_factor
+from pg_retrace.learn.masking import Masked
+from pg_retrace.tgain import TooFewFixesError
 from pg_retrace.tgain.impute import impute
-from pg_retrace.tgain.losses import COVERAGE
 from pg_retrace.tgain.network import Generator
 
 HELD_OUT_ONE_IN = 8
@@ -48,25 +49,20 @@ def split(tracks: Tracks) -> tuple[Tracks, Tracks]:
     return take(tracks, ~held), take(tracks, held)
 
 
-def exam(tracks: Tracks, pieces: int, rng: np.random.Generator) -> masking.Exercise:
-    return masking.hide(masking.Pool(tracks).draw(pieces, rng), rng)
-
-
-def score(generator: Generator, exercise: masking.Exercise) -> Score:
-    error, radius = _errors(generator, exercise)
-    _, piece = np.unique(exercise.truth.trip[exercise.positions], return_inverse=True)
+def score(generator: Generator, masked: Masked) -> Score:
+    error, radius = _errors(generator, masked)
+    _, piece = np.unique(masked.truth.trip[masked.hidden], return_inverse=True)
     means = np.bincount(piece, error) / np.bincount(piece)
     return Score(float(np.expm1(np.log1p(means).mean())), float((error <= radius).mean()))
 
 
 @torch.no_grad()
-def calibrate(generator: Generator, exercise: masking.Exercise) -> None:
+def calibrate(generator: Generator, masked: Masked) -> None:
     """Scales the radius so that it holds the right share of these positions."""
-    error, radius = _errors(generator, exercise)
-    generator.output.bias[-1] += np.log(max(np.quantile(error / radius, COVERAGE), 0.1))
+    error, radius = _errors(generator, masked)
+    generator.output.bias[-1] += np.log(radius_factor(error / radius))
 
 
-def _errors(generator: Generator, exercise: masking.Exercise) -> tuple[Array, Array]:
-    estimate, truth = impute(generator, exercise.question), exercise.truth
-    error = np.hypot(estimate.x - truth.x, estimate.y - truth.y)
-    return error[exercise.positions], estimate.radius[exercise.positions]
+def _errors(generator: Generator, masked: Masked) -> tuple[Array, Array]:
+    estimate = impute(generator, masked.question)
+    return masked.errors(estimate.x, estimate.y), estimate.radius[masked.hidden]
