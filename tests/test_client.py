@@ -68,7 +68,7 @@ def test_a_frame_comes_back_in_its_own_names_crs_and_zone(client):
     assert (list(restored.seen), restored.seen.dt.tz) == (list(fixes.seen), fixes.seen.dt.tz)
     error = restored.distance(truth)
     assert error.drop(HOLE).max() == 0
-    assert error[HOLE].mean() < 25
+    assert error[HOLE].max() < 25
     assert set(restored.position_source[HOLE]) == {"road"}
 
 

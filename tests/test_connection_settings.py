@@ -53,7 +53,7 @@ def test_the_commands(run, learned, encoding):  # noqa: F811
         ["refresh"],
         ["evaluate", "more.csv"],
         ["export", "-o", "cube.parquet"],
-        ["report", "--fixes", "TABLE fixes"],
+        ["report", "--trips", "5"],
     ):
         ran = run(*command, "--dsn", learned)
         assert ran.code == 0, ran.err

@@ -124,7 +124,7 @@ def test_fixes_at_zero_zero(db, grid):
         # The run hides two corners, and ways round them tie. Each fix must lie on one of those.
         for row in rows[6:18]:
             assert row.road_id and 380 < row.x < 620 and -20 < row.y < 420
-            assert min(abs(row.x - round(row.x / 200) * 200), abs(row.y - round(row.y / 200) * 200)) < 30
+            assert min(abs(row.x - round(row.x / 200) * 200), abs(row.y - round(row.y / 200) * 200)) < 20
     assert learn(db, traces) == {"learned": len(trace) - 13, "null_island": 13}
     assert [trip.metres for trip in trips(db)] == pytest.approx([1333] * len(SEEDS), abs=30)
     assert_speeds(cube(db))

@@ -19,6 +19,8 @@ from pg_retrace.core.schema import Array, Tracks
 
 FEATURES = cython.sizeof(FusionFeatures) // 4
 ROUTE_VARIANCE = cython.declare(cython.double, 300)  # m², of a point on the route
+# In a long gap the smoother cuts corners. A guess that no network will mend stays this near to the route.
+CORNER_M = cython.declare(cython.double, 15)
 
 
 class Guess(NamedTuple):
@@ -166,7 +168,7 @@ class Fusion(Evidence):
         apart = min(self.t[i] - self.t[p] if p >= 0 else 1e9, self.t[q] - self.t[i] if q >= 0 else 1e9)
         return speed + (self.speed[i] - speed) * 8 / (8 + apart * isnan(self.reported[i]))
 
-    def describe(self, rows: Ints) -> tuple[Array, Guess]:
+    def describe(self, rows: Ints, is_final: cython.bint) -> tuple[Array, Guess]:
         n: Index = rows.shape[0]
         features, guess = np.zeros((n, FEATURES), np.float32), blank(Guess, n)
         feature: FloatRows = features
@@ -190,6 +192,9 @@ class Fusion(Evidence):
             routed: cython.bint = self.has_route and self.node[i] >= 0
             # The route is worth more, the less the smoother knows.
             trust = sigma**2 / (sigma**2 + ROUTE_VARIANCE) if routed and hidden else 0.0
+            if is_final and trust > 0.15:
+                apart: float = sqrt((self.route_x[i] - x) ** 2 + (self.route_y[i] - y) ** 2)
+                trust = max(trust, 1 - CORNER_M / (apart + 1e-9))
             self.face_ahead(i, a, b, trust, speed)
             f.velocity = self.turned(self.vx[i], self.vy[i], 0.2)
             if routed:

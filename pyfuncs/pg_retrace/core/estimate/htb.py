@@ -71,8 +71,8 @@ class Scene:
         self.fusion.use_route(spots, self.found, self.pace)
         return np.asarray(spots.road)
 
-    def fusion_evidence(self, rows: Array) -> tuple[Array, Guess]:
-        features, guess = self.fusion.describe(rows)
+    def fusion_evidence(self, rows: Array, is_final: bool = False) -> tuple[Array, Guess]:
+        features, guess = self.fusion.describe(rows, is_final)
         return dense.squash(features), guess
 
 
@@ -82,7 +82,7 @@ def estimate(scene: Scene, corrections: Corrections) -> tuple[Estimate, Array]:
     estimates, wanted = outcome.begin(scene.tracks, scene.smoothed)
     for block in _blocks(len(wanted)):
         rows = wanted[block]
-        features, guess = scene.fusion_evidence(rows)
+        features, guess = scene.fusion_evidence(rows, is_final=not corrections.fusion)
         out = predict(corrections.fusion, features) if corrections.fusion else np.zeros((len(rows), 5), "f4")
         outcome.apply(rows, guess, out, corrections, scene.gaps.case, road, estimates)
     return estimates, road
