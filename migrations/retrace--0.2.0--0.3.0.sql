@@ -28,7 +28,8 @@ UPDATE pg_extension SET (extconfig, extcondition) = (
     WHERE dumped <> 'retrace.tdc'::regclass)
 WHERE extname = 'retrace';
 
-DROP FUNCTION retrace._add_triggers, retrace._drop_spare_triggers, retrace._watch, retrace._pack_tracks, retrace._count_query;
+DROP FUNCTION retrace._add_triggers, retrace._drop_spare_triggers, retrace._watch, retrace._pack_tracks, retrace._count_query,
+    retrace._digest;
 DROP PROCEDURE retrace._commit_if_allowed;
 
 DROP FUNCTION retrace._type_names, retrace._python_evaluate, retrace._python_track_path;

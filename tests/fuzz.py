@@ -197,7 +197,7 @@ def fuzz_core(rng, tally):
     check_restored(fixes, restored)
     tally.update(
         fixes=len(fixes.t),
-        traversals=len(extracted.traversals.trip),
+        traversals=len(extracted.traversals.track),
         restored_on_roads=int((restored.position_source == Verdict.ROAD).sum()),
     )
 

@@ -2,7 +2,7 @@
 
 -- Each of `units` is as _packed holds it, or is the track of an archived trip.
 -- The bytea columns are for _float8s, _int8s and _timestamps. `unit` and `trip` count from 1.
-CREATE OR REPLACE FUNCTION retrace._digest(
+CREATE OR REPLACE FUNCTION retrace._extract(
     units bytea[], OUT verdicts jsonb[], OUT extents box[],
     OUT unit bytea, OUT started_at bytea, OUT ended_at bytea, OUT fixes bytea, OUT trip_metres bytea,
     OUT stops bytea, OUT stopped_s bytea, OUT tracks bytea[], OUT routes bytea[],
@@ -10,28 +10,33 @@ CREATE OR REPLACE FUNCTION retrace._digest(
     OUT metres bytea, OUT seconds bytea, OUT weight bytea, OUT partial bytea
 ) LANGUAGE plpython3u STABLE STRICT AS $$
 from pg_retrace.server import refresh
-return refresh.digest_batch(units)
+return refresh.extract(units)
 $$;
 
--- Adds (1) or takes away (-1) the traversals of some trips.
+CREATE OR REPLACE FUNCTION retrace._python_cube_changes(sign integer, road_id bytea, entered_s bytea, metres bytea, seconds bytea, weight bytea)
+RETURNS bytea[] LANGUAGE plpython3u STABLE STRICT AS $$
+from pg_retrace.server import fold
+return fold.changes(sign, road_id, entered_s, metres, seconds, weight)
+$$;
+
+-- Adds (1) or takes away (-1) some traversals.
+CREATE OR REPLACE FUNCTION retrace._queue_traversals(
+    sign integer, road_id bigint[], entered_s float8[], metres float8[], seconds float8[], weight float8[]) RETURNS void
+LANGUAGE sql STRICT SET search_path FROM CURRENT AS $$
+    INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
+    SELECT _int8s(change[1]), _int8s(change[2]), _int8s(change[3]), _int8s(change[4]), _int8s(change[5]), _int8s(change[6]), _int8s(change[7])
+    FROM retrace._python_cube_changes(sign, _bytes(road_id), _bytes(entered_s), _bytes(metres), _bytes(seconds), _bytes(weight)) AS change
+    WHERE change[1] <> '';
+$$;
+
+-- The same for those of some trips, 200 at a time: a row must stay far below 1 GB, even if each trip lasts a day.
 CREATE OR REPLACE FUNCTION retrace._change_cube(trip_ids bigint[], sign integer) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC'
-SET jit = off SET work_mem = '64MB' SET enable_seqscan = off AS $$
-DECLARE
-    trips_a_row CONSTANT integer := 200;  -- a row must stay far below 1 GB, even if each trip lasts a day
-    bin_s CONSTANT float8 := (SELECT date_part('epoch', bin) FROM retrace.settings);
+LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET enable_seqscan = off AS $$
 BEGIN
-    PERFORM retrace._use_local_time();
-    FOR low IN 1 .. coalesce(cardinality(trip_ids), 0) BY trips_a_row LOOP
-        INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
-        SELECT array_agg(road_id), array_agg((local::date - '2000-01-01')::bigint),
-               array_agg(floor(date_part('epoch', local::time) / bin_s)::bigint), array_fill(sign::bigint, ARRAY[count(*)::integer]),
-               array_agg(sign * (millionths * metres)::bigint), array_agg(sign * (millionths * seconds)::bigint),
-               array_agg(sign * (millionths * metres * metres / seconds)::bigint)
-        FROM (SELECT road_id, entered_at::timestamp AS local, metres::float8, seconds::float8, weight * 1e6::float8 AS millionths
-              FROM retrace._traversals WHERE trip_id = ANY (trip_ids[low:low + trips_a_row - 1]) OFFSET 0) AS passage
-        WHERE millionths * seconds >= 1
-        HAVING count(*) > 0;
+    FOR low IN 1 .. coalesce(cardinality(trip_ids), 0) BY 200 LOOP
+        PERFORM retrace._queue_traversals(sign, array_agg(road_id), array_agg(date_part('epoch', entered_at)),
+                                          array_agg(metres::float8), array_agg(seconds::float8), array_agg(weight::float8))
+        FROM retrace._traversals WHERE trip_id = ANY (trip_ids[low:low + 199]);
     END LOOP;
 END $$;
 
@@ -49,26 +54,26 @@ END $$;
 CREATE OR REPLACE FUNCTION retrace._add_trips(unit_ids bigint[], units bytea[]) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path FROM CURRENT SET jit = off AS $$
 DECLARE
-    digest record;
+    extracted record;
     trip_ids bigint[];
 BEGIN
-    digest := retrace._digest(units);
-    trip_ids := ARRAY(SELECT nextval('retrace._trips_trip_id_seq') FROM generate_series(1, cardinality(digest.tracks)));
+    extracted := retrace._extract(units);
+    trip_ids := ARRAY(SELECT nextval('retrace._trips_trip_id_seq') FROM generate_series(1, cardinality(extracted.tracks)));
 
     INSERT INTO retrace._trips (trip_id, unit_id, started_at, ended_at, fixes, metres, stops, stopped_s, track, route, source_id, vehicle_id)
     SELECT trip.*, unit.*
-    FROM (SELECT unnest(trip_ids), unit_ids[unnest(retrace._int8s(digest.unit))] AS unit_id,
-                 unnest(retrace._timestamps(digest.started_at)), unnest(retrace._timestamps(digest.ended_at)),
-                 unnest(retrace._int8s(digest.fixes)), unnest(retrace._float8s(digest.trip_metres)),
-                 unnest(retrace._int8s(digest.stops)), unnest(retrace._float8s(digest.stopped_s)),
-                 unnest(digest.tracks), unnest(digest.routes)) AS trip,
+    FROM (SELECT unnest(trip_ids), unit_ids[unnest(retrace._int8s(extracted.unit))] AS unit_id,
+                 unnest(retrace._timestamps(extracted.started_at)), unnest(retrace._timestamps(extracted.ended_at)),
+                 unnest(retrace._int8s(extracted.fixes)), unnest(retrace._float8s(extracted.trip_metres)),
+                 unnest(retrace._int8s(extracted.stops)), unnest(retrace._float8s(extracted.stopped_s)),
+                 unnest(extracted.tracks), unnest(extracted.routes)) AS trip,
          LATERAL (SELECT source_id, vehicle_id FROM retrace._units WHERE unit_id = trip.unit_id OFFSET 0) AS unit;
 
     INSERT INTO retrace._traversals (trip_id, ordinal, road_id, entered_at, exited_at, metres, seconds, weight, partial)
     SELECT trip_ids[trip[i]], ordinal[i], road_id[i], entered_at[i], exited_at[i], metres[i], seconds[i], weight[i], partial[i] <> 0
-    FROM (SELECT retrace._int8s(digest.trip), retrace._int8s(digest.ordinal), retrace._int8s(digest.road_id),
-                 retrace._timestamps(digest.entered_at), retrace._timestamps(digest.exited_at), retrace._float8s(digest.metres),
-                 retrace._float8s(digest.seconds), retrace._float8s(digest.weight), retrace._int8s(digest.partial) OFFSET 0
+    FROM (SELECT retrace._int8s(extracted.trip), retrace._int8s(extracted.ordinal), retrace._int8s(extracted.road_id),
+                 retrace._timestamps(extracted.entered_at), retrace._timestamps(extracted.exited_at), retrace._float8s(extracted.metres),
+                 retrace._float8s(extracted.seconds), retrace._float8s(extracted.weight), retrace._int8s(extracted.partial) OFFSET 0
          ) AS passed (trip, ordinal, road_id, entered_at, exited_at, metres, seconds, weight, partial),
          LATERAL (SELECT generate_series(1, cardinality(trip)) AS i) AS places;
     PERFORM retrace._change_cube(trip_ids, 1);
@@ -79,7 +84,7 @@ BEGIN
         verdicts = CASE WHEN date >= archived_before THEN learned.verdicts
                         WHEN learned.verdicts ? 'failed' THEN '{"failed": 0}' || unit.verdicts
                         ELSE unit.verdicts - 'failed' END
-    FROM (SELECT DISTINCT ON (unit_id) * FROM unnest(unit_ids, digest.verdicts, digest.extents) AS learned (unit_id, verdicts, extent)
+    FROM (SELECT DISTINCT ON (unit_id) * FROM unnest(unit_ids, extracted.verdicts, extracted.extents) AS learned (unit_id, verdicts, extent)
           ORDER BY unit_id, verdicts ? 'failed' DESC) AS learned, retrace.sources
     WHERE unit.unit_id = learned.unit_id AND unit.unit_id = ANY (unit_ids) AND sources.source_id = unit.source_id;
 END $$;

@@ -17,7 +17,7 @@ from pg_retrace.core.verdicts import Verdict
 
 STRETCH_M = 5e6
 CONTEXT_FIXES = 60
-OUTSIDE_TRIPS = {"trip": -1, "road": -1, "heading_deg": np.nan, "radius_m": np.nan, "shifted": False}
+OUTSIDE_TRACKS = {"trip": -1, "road": -1, "heading_deg": np.nan, "radius_m": np.nan, "shifted": False}
 
 Imputer = Callable[[Tracks], Estimate]
 
@@ -35,7 +35,7 @@ class Knowledge(NamedTuple):
 def restore(
     fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None
 ) -> Restored:
-    """A row for each fix, and with `every_s` one for each tick inside a trip; by vehicle and time."""
+    """A row for each fix, and with `every_s` one for each tick inside a track; by vehicle and time."""
     streets = None if imputer else knowledge.streets
     prepared = prepare(fixes, streets.graph.origin if streets else None)
     tracks, rows = ticks.add(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
@@ -54,11 +54,11 @@ def restore(
 
 
 def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Estimate, Array, Array]:
-    """The estimate, and each row's road and whether its trip is shifted."""
+    """The estimate, and each row's road and whether its track is shifted."""
 
     def trace(some: Tracks) -> tuple[Estimate, Array, Array]:
         scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
-        return *htb.estimate(scene, knowledge.corrections), scene.shifted.take(some.trip)
+        return *htb.estimate(scene, knowledge.corrections), scene.shifted.take(some.track)
 
     if not (cuts := gaps.milestones(tracks, STRETCH_M)):
         return trace(tracks)
@@ -84,19 +84,19 @@ def _stretches(tracks: Tracks, cuts: list[int]) -> Iterator[tuple[slice, slice]]
     yield slice(low, None), slice(start - low, None)
 
 
-def _left_out(fixes: Fixes, prepared: Prepared, in_trips: Restored) -> Restored:
-    """Duplicates take the values of the row that they repeat. Other rows outside trips stay empty."""
+def _left_out(fixes: Fixes, prepared: Prepared, in_tracks: Restored) -> Restored:
+    """Duplicates take the values of the row that they repeat. Other rows outside tracks stay empty."""
     cleaned, place = prepared.cleaned, np.full(len(fixes.t), -1)
-    place[prepared.rows] = (~in_trips.added).nonzero()[0]
+    place[prepared.rows] = (~in_tracks.added).nonzero()[0]
     rows = (place < 0).nonzero()[0]
     original = cleaned.original[rows]
     repeated = place[original]
 
     def copied(name: str, empty: float) -> Array:
-        column = getattr(in_trips, name)
+        column = getattr(in_tracks, name)
         return np.asarray(np.append(column, np.array(empty, column.dtype))[repeated])
 
-    columns = {name: copied(name, empty) for name, empty in OUTSIDE_TRIPS.items()}
+    columns = {name: copied(name, empty) for name, empty in OUTSIDE_TRACKS.items()}
     for name in ("lon", "lat", "speed_kmh"):
         observed = (cleaned.speed if name == "speed_kmh" else cleaned.position)[original] == Verdict.OBSERVED
         columns[name] = np.where(observed, getattr(fixes, name)[original], copied(name, np.nan))

@@ -42,16 +42,16 @@ class Cleaned(NamedTuple):
 
     position: Array  # Verdicts
     speed: Array
-    trip: Array  # -1 outside any
+    track: Array  # -1 outside any
     original: Array  # the row that it duplicates, or else itself
 
 
 class Tracks(NamedTuple):
-    """Cleaned trips on a plane. Whatever cleaning rejected is missing here."""
+    """Cleaned tracks on a plane. Whatever cleaning rejected is missing here."""
 
-    trip: Array  # int32, rising
-    t: Array  # seconds, never falling within a trip
-    x: Array  # metres; every trip has at least one position
+    track: Array  # int32, rising
+    t: Array  # seconds, never falling within a track
+    x: Array  # metres; every track has at least one position
     y: Array
     speed: Array  # m/s
     heading: Array  # radians, clockwise from the y axis
@@ -83,7 +83,7 @@ class Restored(NamedTuple):
     position_source: Array  # Verdicts
     speed_source: Array
     radius_m: Array
-    shifted: Array  # the row's trip is shifted against the map
+    shifted: Array  # the row's track is shifted against the map
 
 
 def fixes_of(vehicle: Array, t: Array, lon: Array, lat: Array, **readings: Array) -> Fixes:

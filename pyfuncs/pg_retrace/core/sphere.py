@@ -67,40 +67,40 @@ def plane(origin: Doubles) -> Array:
 
 
 def lay_out(
-    points: cython.double[:, ::1], verdict: Bytes, trip: Ints, shared: Array | None
+    points: cython.double[:, ::1], verdict: Bytes, track: Ints, shared: Array | None
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """Puts each trip on a plane: around the shared origin if it starts near that, and else around its start.
+    """Puts each track on a plane: around the shared origin if it starts near that, and else around its start.
 
-    Returns the rows that are in trips, their x and y (NaN unless the verdict is 0), and for each trip its
+    Returns the rows that are in tracks, their x and y (NaN unless the verdict is 0), and for each track its
     plane and whether that is the shared one.
     """
     origin: Doubles = np.full(3, NAN) if shared is None else shared
     count: Index = 0
-    trips: Index = 0
-    for i in range(trip.shape[0]):
-        count, trips = count + (trip[i] >= 0), max(trips, trip[i] + 1)
+    track_count: Index = 0
+    for i in range(track.shape[0]):
+        count, track_count = count + (track[i] >= 0), max(track_count, track[i] + 1)
     rows, xs, ys = np.empty(count, np.int64), np.empty(count), np.empty(count)
-    planes, on_shared = np.empty((trips, 3, 3)), np.empty(trips, np.uint8)
+    planes, on_shared = np.empty((track_count, 3, 3)), np.empty(track_count, np.uint8)
     row: Longs = rows
     x: Doubles = xs
     y: Doubles = ys
     axes: cython.double[:, :, ::1] = planes
     is_near: Bytes = on_shared
     reach: float = PLANE_RADIUS_M
-    count = trips = 0
-    for i in range(trip.shape[0]):
-        if trip[i] < 0:
+    count = track_count = 0
+    for i in range(track.shape[0]):
+        if track[i] < 0:
             continue
         row[count], x[count], y[count] = i, NAN, NAN
         if verdict[i] == 0:
-            point, own = cython.address(points[i, 0]), cython.address(axes[trip[i], 0, 0])
-            if trip[i] == trips:
+            point, own = cython.address(points[i, 0]), cython.address(axes[track[i], 0, 0])
+            if track[i] == track_count:
                 squared = (
                     (point[0] - origin[0]) ** 2 + (point[1] - origin[1]) ** 2 + (point[2] - origin[2]) ** 2
                 )
-                is_near[trips] = squared < reach * reach
-                to_axes(cython.address(origin[0]) if is_near[trips] else point, own)
-                trips += 1
+                is_near[track_count] = squared < reach * reach
+                to_axes(cython.address(origin[0]) if is_near[track_count] else point, own)
+                track_count += 1
             x[count], y[count] = to_plane(point, own)
         count += 1
     return rows, xs, ys, planes, on_shared.view(bool)

@@ -1,4 +1,4 @@
-"""Trains HTB's two networks on masked trips, and calibrates them on held-out ones."""
+"""Trains HTB's two networks on masked tracks, and calibrates them on held-out ones."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -33,7 +33,7 @@ WITH_SPEEDS = Effort(900_000, (96, 48), 15)  # they are a second, finer thing fo
 
 
 class Sample(NamedTuple):
-    scene: Scene  # of the masked trips
+    scene: Scene  # of the masked tracks
     truth: Tracks
     held_out: Array  # for each row
 
@@ -100,7 +100,7 @@ def _learn_timing(training: Examples, held_out: Examples) -> Corrections:
 def _fusion_examples(sample: Sample, corrections: Corrections, rng: np.random.Generator) -> Examples:
     scene, truth = sample.scene, sample.truth
     hidden, reported = np.isnan(scene.tracks.x), ~np.isnan(truth.speed)
-    # Where devices report no speed, that of the complete trip stands in, and counts for less.
+    # Where devices report no speed, that of the complete track stands in, and counts for less.
     complete = smoother.smooth(truth)
     true_speed = np.where(reported, truth.speed, np.hypot(complete.vx, complete.vy))
     wants_speed = np.isnan(scene.tracks.speed) & (hidden | reported | (rng.random(len(hidden)) < 0.03))

@@ -84,13 +84,13 @@ def _stretches(tracks: Tracks) -> tuple[Tracks, Array]:
     """The known fixes in stretches of driving, each a trip of its own, and the trip that each is from."""
     known = take(tracks, ~np.isnan(tracks.x))
     if not len(known.t):
-        return known, known.trip
-    elapsed = known.t - known.t[np.searchsorted(known.trip, known.trip)]
-    starts = run_starts(known.trip * 1e6 + elapsed // STRETCH_S)
+        return known, known.track
+    elapsed = known.t - known.t[np.searchsorted(known.track, known.track)]
+    starts = run_starts(known.track * 1e6 + elapsed // STRETCH_S)
     first, sizes = starts[:-1], np.diff(starts)
     away = np.hypot(known.x - known.x[first].repeat(sizes), known.y - known.y[first].repeat(sizes))
     drove = np.maximum.reduceat(away, first) > MIN_EXTENT_M
-    return take(known, drove.repeat(sizes))._replace(trip=expand(sizes[drove])[0]), known.trip[first[drove]]
+    return take(known, drove.repeat(sizes))._replace(track=expand(sizes[drove])[0]), known.track[first[drove]]
 
 
 def _straight(truth: Tracks, scene: htb.Scene, hidden: Array) -> tuple[Array, Array]:

@@ -77,7 +77,9 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
                     ceil(windows_per_step * batch.pool.moving_steps), WINDOW_ROWS, rng
                 )
                 question = masking.Masker(truth, rng).mixed(mix).question
-                yield Sample(Scene(question, batch.on_map[trip], known, clock), truth, held[trip][truth.trip])
+                yield Sample(
+                    Scene(question, batch.on_map[trip], known, clock), truth, held[trip][truth.track]
+                )
 
     for_timing = samples(masking.FOR_TIMING) if graph else []
     return model.Model(learned, corrections.learn(for_timing, samples(masking.FOR_FUSION), effort)), cells

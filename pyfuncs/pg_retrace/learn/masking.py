@@ -12,7 +12,7 @@ BETWEEN_OUTAGES_S = 80
 
 
 class Mix(NamedTuple):
-    """Shares of the trips, and the ranges that each trip draws from. What is left of 1 has outages."""
+    """Shares of the tracks, and the ranges that each track draws from. What is left of 1 has outages."""
 
     scattered: float
     thinned: float
@@ -50,16 +50,16 @@ class Pool:
 
     def __init__(self, tracks: Tracks) -> None:
         self._tracks = tracks = take(tracks, ~np.isnan(tracks.x)) if np.isnan(tracks.x).any() else tracks
-        self._starts = run_starts(tracks.trip)
+        self._starts = run_starts(tracks.track)
         step_s, dx, dy = (np.diff(column, append=np.nan) for column in (tracks.t, tracks.x, tracks.y))
-        moved = (np.diff(tracks.trip, append=-1) == 0) & (np.hypot(dx, dy) > 0.7 * step_s) & (step_s < 200)
+        moved = (np.diff(tracks.track, append=-1) == 0) & (np.hypot(dx, dy) > 0.7 * step_s) & (step_s < 200)
         # Standing says little, and sparse logs little about the seconds between fixes, so both give way.
         odds = np.where(moved, np.where(step_s < 35, 1, 0.2), 0.001)
         self.moving_steps = float(odds[moved].sum())
         self._odds_so_far = odds.cumsum()
 
     def draw(self, count: int, rows: int, rng: np.random.Generator) -> tuple[Tracks, Array]:
-        """Windows of up to so many rows, each as a trip of its own, and the trip that each is from."""
+        """Windows of up to so many rows, each as a track of its own, and the track that each is from."""
         centre = self._odds_so_far.searchsorted(rng.random(count) * self._odds_so_far[-1:])
         run = self._starts.searchsorted(centre, "right")
         stride = np.where(rng.random(count) < SPARSER_SHARE, rng.integers(2, 13, count), 1)
@@ -67,17 +67,17 @@ class Pool:
         high = np.minimum(centre + stride * (rows // 2), self._starts[run])
         window, nth = expand((high - 1 - low) // stride + 1)
         drawn = take(self._tracks, low[window] + nth * stride[window])
-        return drawn._replace(trip=window), self._tracks.trip[centre]
+        return drawn._replace(track=window), self._tracks.track[centre]
 
 
 class Masker:
-    """Picks rows of trips that have every position, and hides them. An amount may be given for each row."""
+    """Picks rows of tracks that have every position, and hides them. An amount may be given for each row."""
 
     def __init__(self, truth: Tracks, rng: np.random.Generator) -> None:
-        self._truth, self._rng, starts = truth, rng, run_starts(truth.trip)
+        self._truth, self._rng, starts = truth, rng, run_starts(truth.track)
         self._firsts, self._sizes = starts[:-1], np.diff(starts)
         self.elapsed = truth.t - truth.t[self._firsts].repeat(self._sizes)
-        self.inner = (self.elapsed > 0) & (np.diff(truth.trip, append=-1) == 0)
+        self.inner = (self.elapsed > 0) & (np.diff(truth.track, append=-1) == 0)
 
     def scattered(self, share: Array | float) -> Array:
         return self._rng.random(len(self.elapsed)) < share
@@ -87,12 +87,12 @@ class Masker:
         return np.asarray(np.diff(self.elapsed // period_s, prepend=-1) == 0)
 
     def outages(self, seconds: Array | float, between_s: float = np.inf) -> Array:
-        """One lies wholly inside the trip if it can, and the others follow and precede it."""
-        spare_s = np.maximum(self._per_trip(np.maximum, self.elapsed) - seconds, 0)
+        """One lies wholly inside the track if it can, and the others follow and precede it."""
+        spare_s = np.maximum(self._per_track(np.maximum, self.elapsed) - seconds, 0)
         return np.asarray((self.elapsed - self._uniform() * spare_s) % (seconds + between_s) < seconds)
 
     def mixed(self, mix: Mix) -> Masked:
-        """Gives each trip a pattern, and a kind of loss: mostly the whole fix, at times only one value."""
+        """Gives each track a pattern, and a kind of loss: mostly the whole fix, at times only one value."""
         pattern, loss, lacks = self._uniform(), self._uniform(), self._uniform()
         period_s, outage_s = (np.exp(self._uniform(*np.log(span))) for span in (mix.period_s, mix.outage_s))
         is_scattered = pattern < mix.scattered
@@ -101,8 +101,8 @@ class Masker:
             [self.scattered(self._uniform(0.08, 0.85) ** 1.3), self.thinned(period_s)],
             self.outages(outage_s, BETWEEN_OUTAGES_S),
         )
-        lost &= self.inner | ((self._uniform() < mix.open_ended) & self._per_trip(np.maximum, ~lost))
-        has_speeds = self._per_trip(np.maximum, ~np.isnan(self._truth.speed))
+        lost &= self.inner | ((self._uniform() < mix.open_ended) & self._per_track(np.maximum, ~lost))
+        has_speeds = self._per_track(np.maximum, ~np.isnan(self._truth.speed))
         positions = lost & ~(has_speeds & is_scattered & (loss < mix.keep_positions))
         speeds = (lost & ~(has_speeds & (loss > 1 - mix.keep_speeds))) | (
             lacks < 0.05
@@ -117,14 +117,14 @@ class Masker:
         return Masked(self._truth._replace(**columns), self._truth)
 
     def _uniform(self, low: float = 0, high: float = 1) -> Array:
-        """One draw for all rows of a trip."""
+        """One draw for all rows of a track."""
         return self._rng.uniform(low, high, len(self._sizes)).repeat(self._sizes)
 
-    def _per_trip(self, summary: np.ufunc, values: Array) -> Array:
+    def _per_track(self, summary: np.ufunc, values: Array) -> Array:
         return summary.reduceat(values, self._firsts).repeat(self._sizes)
 
 
 def join(parts: list[Tracks]) -> Tracks:
-    """One after another, with trips numbered anew."""
-    new_trip = np.concatenate([np.diff(part.trip, prepend=-1) != 0 for part in parts])
-    return concatenate(parts)._replace(trip=np.cumsum(new_trip, dtype=np.int32) - 1)
+    """One after another, with tracks numbered anew."""
+    new_track = np.concatenate([np.diff(part.track, prepend=-1) != 0 for part in parts])
+    return concatenate(parts)._replace(track=np.cumsum(new_track, dtype=np.int32) - 1)

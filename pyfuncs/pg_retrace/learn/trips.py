@@ -39,7 +39,7 @@ def extract_trips(fixes: Fixes, graph: Graph | None, is_clean: bool = False) -> 
     prepared = (prepare_sound if is_clean else prepare)(fixes, graph.origin if graph else None)
     tracks, count = prepared.tracks, len(prepared.on_map)
     known = (~np.isnan(tracks.x)).nonzero()[0]
-    starts = run_starts(tracks.trip[known])
+    starts = run_starts(tracks.track[known])
     found = match_plainly(graph, tracks, prepared.on_map) if graph else None
     keys, parked = (found.keys, found.parked) if found else stays.find(tracks)
     sound = take(fixes, prepared.rows[known])._replace(speed_kmh=tracks.speed[known] * 3.6)
@@ -65,12 +65,12 @@ def _metres(keys: stays.Keys, found: Match | None, trips: int) -> Array:
     if found:
         part, along = found.part.take(keys.row), found.along.take(keys.row)
         step = np.where((part[1:] >= 0) & (part[1:] == part[:-1]), along[1:] - along[:-1], step)
-    return np.bincount(keys.trip[1:], step * (keys.trip[1:] == keys.trip[:-1]), trips).astype(float)
+    return np.bincount(keys.track[1:], step * (keys.track[1:] == keys.track[:-1]), trips).astype(float)
 
 
 def _uses(graph: Graph | None, prepared: Prepared, found: Match | None, parked: Array, trips: Trips) -> Array:
     """What the cube makes of each row of the tracks, if its position is sound."""
-    trip = prepared.tracks.trip
+    trip = prepared.tracks.track
     use = np.full(len(trip), Verdict.NO_ROADS.value)
     if graph and found:
         placed = found.part >= 0

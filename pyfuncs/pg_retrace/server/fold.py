@@ -1,4 +1,4 @@
-"""Sums pending changes by the cells of the cube, which numpy does several times as fast as the server."""
+"""Changes to the cube, and their sums by cell, which numpy finds several times as fast as the server."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,25 @@ import numpy as np
 
 from pg_retrace.core.arrays import sum_by
 from pg_retrace.core.schema import Array
-from pg_retrace.server import arrays, snapshot
+from pg_retrace.core.traffic import terms
+from pg_retrace.server import arrays, snapshot, wire
 
 QUEUED = "retrace._cube_queue WHERE change_id <= $1 ORDER BY change_id"
 SUMS = ("count", "distance", "duration", "squares")
 SATURDAY = 5  # the weekday of 1 January 2000, from 0
 CELLS_PER_ROW = 20_000  # the server makes many copies of a row
+
+
+def changes(
+    sign: int, road_id: bytes, entered_s: bytes, metres: bytes, seconds: bytes, weight: bytes
+) -> list[bytes]:
+    """The columns of `retrace._cube_queue` for some traversals."""
+    entered, way, time, sure = map(arrays.read_float8s, (entered_s, metres, seconds, weight))
+    road, day, hour_bin, *sums = terms.of(
+        arrays.read_int8s(road_id), entered, way, time, sure, snapshot.clock()
+    )
+    columns = road, day - wire.SERVER_EPOCH_S // 86_400, hour_bin, *(sign * one for one in sums)
+    return list(map(arrays.int8s, columns))
 
 
 def summed(last_change_id: int) -> Iterator[dict[str, object]]:

@@ -1,4 +1,4 @@
-"""The steps of a refresh that need the core: digesting a batch of units, and fitting on a sample of trips."""
+"""The steps of a refresh that need the core: extracting the trips of some units, and fitting."""
 
 import json
 
@@ -17,30 +17,28 @@ from pg_retrace.store import track
 
 
 @entry
-def digest_batch(units: list[bytes]) -> dict[str, object]:
-    """The result columns of `retrace._digest`, for units as `retrace._packed` holds them."""
+def extract(units: list[bytes]) -> dict[str, object]:
+    """The result columns of `retrace._extract`, for units as `retrace._packed` holds them."""
     graph = snapshot.graph()
-    digests, counts, extents = [], [], []
+    days, counts, extents = [], [], []
     for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
         is_archived = unit.startswith(track.FORMAT)
         fixes = track.unpack([unit]) if is_archived else _unpack(unit)
         try:
-            digests.append(extract_trips(fixes, graph, is_archived))
-            counts.append(_by_reason(digests[-1].verdicts))
+            days.append(extract_trips(fixes, graph, is_archived))
+            counts.append(_by_reason(days[-1].verdicts))
         except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
             # Raised, it would stop every refresh from now on. An archived trip is kept, without its roads.
             plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
-            digests.append(extract_trips(fixes if is_archived else take(fixes, slice(0)), None, is_archived))
+            days.append(extract_trips(fixes if is_archived else take(fixes, slice(0)), None, is_archived))
             counts.append({"failed": len(fixes.t)})
         if is_archived:
-            digests[-1].tracks[:] = [unit]
+            days[-1].tracks[:] = [unit]
         extents.append(_extent(fixes.lon, fixes.lat))
-    driven = concatenate([one.trips for one in digests])
-    passages = concatenate([one.traversals for one in digests])
-    unit_trips = np.array([len(one.tracks) for one in digests])
-    trip = passages.trip + np.repeat(
-        starts_of(unit_trips)[:-1], [len(one.traversals.trip) for one in digests]
-    )
+    driven = concatenate([one.trips for one in days])
+    passages = concatenate([one.traversals for one in days])
+    unit_trips = np.array([len(one.tracks) for one in days])
+    trip = passages.track + np.repeat(starts_of(unit_trips)[:-1], [len(one.traversals.track) for one in days])
     return {
         "verdicts": list(map(json.dumps, counts)),
         "extents": extents,
@@ -51,8 +49,8 @@ def digest_batch(units: list[bytes]) -> dict[str, object]:
         "trip_metres": arrays.float8s(driven.metres),
         "stops": arrays.int8s(driven.stops),
         "stopped_s": arrays.float8s(driven.stopped_s),
-        "tracks": [stored for one in digests for stored in one.tracks],
-        "routes": [stored for one in digests for stored in one.routes],
+        "tracks": [stored for one in days for stored in one.tracks],
+        "routes": [stored for one in days for stored in one.routes],
         "trip": arrays.int8s(trip + 1),
         "ordinal": arrays.int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
         "road_id": arrays.int8s(passages.road_id),

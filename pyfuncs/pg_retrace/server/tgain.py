@@ -9,7 +9,7 @@ import numpy as np
 import plpy
 
 from pg_retrace import tgain
-from pg_retrace.core.clean.prepare import prepare
+from pg_retrace.core.clean.prepare import prepare_sound
 from pg_retrace.core.schema import Estimate, Tracks
 from pg_retrace.server.calls import entry
 from pg_retrace.store import track
@@ -36,7 +36,7 @@ def check_model(script: bytes, weights: bytes) -> None:
 @entry
 def training_tracks(stored: list[bytes]) -> bytes:
     """Stored trips as an .npz file with the columns of `Tracks`."""
-    np.savez(file := io.BytesIO(), **prepare(track.unpack(stored)).tracks._asdict())
+    np.savez(file := io.BytesIO(), **prepare_sound(track.unpack(stored)).tracks._asdict())
     return file.getvalue()
 
 

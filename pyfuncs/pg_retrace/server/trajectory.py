@@ -27,7 +27,7 @@ def _prepare(graph: Graph | None, **columns: bytes | None) -> tuple[Prepared, Re
 def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
     prepared, reported = _prepare(None, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     cleaned, order = prepared.cleaned, reported.values["ordinal"].argsort()
-    trip = cleaned.trip[cleaned.original] + 1
+    trip = cleaned.track[cleaned.original] + 1
     columns = {"trip": trip, "on_position": cleaned.position, "on_speed": cleaned.speed}
     return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
@@ -48,7 +48,7 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
     tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
     return {
         "breaks": traversals.BREAKS,
-        "trip": arrays.int8s(passed.trip + 1),
+        "trip": arrays.int8s(passed.track + 1),
         "road_id": arrays.int8s(passed.road_id),
         "entered_at": arrays.timestamps(passed.entered),
         "exited_at": arrays.timestamps(passed.exited),

@@ -21,7 +21,7 @@ ANCHOR = np.dtype([("row", "<i4"), ("piece", "<i4"), ("offset", "<f4")])
 def pack(graph: Graph, tracks: Tracks, found: Match, known: Array, starts: Array) -> list[bytes]:
     """A route for each trip. `known` are the rows with a position; each trip's begin at `starts`."""
     row, piece, part = found.anchors.row, found.anchors.piece, found.pieces.part
-    trip, on_road = tracks.trip[row], piece >= 0
+    trip, on_road = tracks.track[row], piece >= 0
     trips = np.arange(len(starts))
     # A trip's first piece is that of its first anchor on a road. A trip without one has no pieces.
     first_piece = np.append(piece[on_road], len(part))[trip[on_road].searchsorted(trips)]
@@ -52,7 +52,7 @@ def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Arr
     pieces = np.frombuffer(b"".join(one[HEADER:end] for one, end in zip(present, ends, strict=True)), PIECE)
     anchors = np.frombuffer(b"".join(one[end:] for one, end in zip(present, ends, strict=True)), ANCHOR)
     road, exists = find_roads(graph, pieces["road_id"])
-    length, first_row, (trip, _) = graph.length[road], run_starts(tracks.trip), expand(anchor_counts)
+    length, first_row, (trip, _) = graph.length[road], run_starts(tracks.track), expand(anchor_counts)
     enter, leave, row, piece = pieces["enter"], pieces["leave"], anchors["row"], anchors["piece"]
     exists &= (-1e-6 * length <= enter) & (enter <= leave) & (leave < 1.01 * length + 1)
     in_trip = (row >= 0) & (row < np.diff(first_row)[trip]) & (piece < counts[trip])

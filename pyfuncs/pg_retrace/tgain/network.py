@@ -10,7 +10,7 @@ HIDDEN = 128
 
 
 class Generator(nn.Module):
-    """An LSTM over a trip in both directions, and dense layers that correct the smoother at a row."""
+    """An LSTM over a track in both directions, and dense layers that correct the smoother at a row."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from pg_retrace.core.arrays import concatenate
 from pg_retrace.core.schema import Array, Tracks
 
 SECONDS = 1500
-MOST_FIXES = 256  # of a trip, so that the fastest receivers do not drown the others
+MOST_FIXES = 256  # of a track, so that the fastest receivers do not drown the others
 
 # share, top speed m/s, acceleration m/s², metres between turns, metres between stops, turning radius m
 MOVERS = np.array(
@@ -25,27 +25,27 @@ MOVERS = np.array(
 INTERVALS_S = {1: 0.13, 2: 0.22, 3: 0.15, 5: 0.27, 10: 0.12, 15: 0.05, 30: 0.04, 60: 0.02}
 
 
-def tracks(trips: int, rng: np.random.Generator) -> Tracks:
-    velocity = _move(trips, rng)
-    return concatenate([_record(trip, velocity[trip], rng) for trip in range(trips)])
+def tracks(count: int, rng: np.random.Generator) -> Tracks:
+    velocity = _move(count, rng)
+    return concatenate([_record(track, velocity[track], rng) for track in range(count)])
 
 
-def _move(trips: int, rng: np.random.Generator) -> Array:
-    """Complex velocities, (trips, SECONDS)."""
-    kinds = MOVERS[rng.choice(len(MOVERS), trips, p=MOVERS[:, 0]), 1:]
+def _move(count: int, rng: np.random.Generator) -> Array:
+    """Complex velocities, (tracks, SECONDS)."""
+    kinds = MOVERS[rng.choice(len(MOVERS), count, p=MOVERS[:, 0]), 1:]
     top, power, turn_every, stop_every, radius = (
         kinds * rng.lognormal(0, (0.25, 0.3, 0.6, 0.6, 0.4), kinds.shape)
     ).T
-    restless, winding = rng.lognormal(-1.9, 0.6, trips), rng.lognormal(-3.7, 0.8, trips) / radius
-    heading, speed = rng.uniform(0, 2 * np.pi, trips), top * rng.random(trips)
+    restless, winding = rng.lognormal(-1.9, 0.6, count), rng.lognormal(-3.7, 0.8, count) / radius
+    heading, speed = rng.uniform(0, 2 * np.pi, count), top * rng.random(count)
     to_turn, to_stop = rng.exponential(turn_every), rng.exponential(stop_every)
-    acceleration, waiting, turn_left, turn_rate, mood, bend, sway = np.zeros((7, trips))
-    traffic = np.ones(trips)
-    velocity = np.empty((trips, SECONDS), complex)
+    acceleration, waiting, turn_left, turn_rate, mood, bend, sway = np.zeros((7, count))
+    traffic = np.ones(count)
+    velocity = np.empty((count, SECONDS), complex)
     for second in range(SECONDS):
-        noise = rng.standard_normal((4, trips))
+        noise = rng.standard_normal((4, count))
         mood += -mood / 12 + restless * 0.4 * noise[0]
-        traffic = np.where(rng.random(trips) < 1 / 90, rng.beta(2.5, 1, trips) * 1.2, traffic)
+        traffic = np.where(rng.random(count) < 1 / 90, rng.beta(2.5, 1, count) * 1.2, traffic)
         cornering = np.sqrt(1.5 * power * radius)
         limits = [
             top * traffic * np.exp(mood),
@@ -64,7 +64,7 @@ def _move(trips: int, rng: np.random.Generator) -> Array:
         arrived = (to_stop < 3) & (speed < 0.5)
         waiting[arrived] = rng.lognormal(2.6, 1, arrived.sum())
         # A queue moves up in short steps.
-        to_stop[arrived] = 3 + rng.exponential(np.where(rng.random(trips) < 0.3, 25, stop_every)[arrived])
+        to_stop[arrived] = 3 + rng.exponential(np.where(rng.random(count) < 0.3, 25, stop_every)[arrived])
         turning = to_turn < 0
         angle = rng.choice([np.pi / 2, 0.5, np.pi], turning.sum(), p=[0.6, 0.34, 0.06])
         turn_left[turning] = angle * rng.lognormal(0, 0.15, len(angle)) * rng.choice([-1, 1], len(angle))
@@ -81,7 +81,7 @@ def _move(trips: int, rng: np.random.Generator) -> Array:
     return velocity
 
 
-def _record(trip: int, velocity: Array, rng: np.random.Generator) -> Tracks:
+def _record(track: int, velocity: Array, rng: np.random.Generator) -> Tracks:
     clock = np.arange(SECONDS, dtype=np.float64)
     moving = np.abs(velocity) > 0.2
     # Most receivers hold their position while they stand.
@@ -109,9 +109,9 @@ def _record(trip: int, velocity: Array, rng: np.random.Generator) -> Tracks:
     heading = np.round((np.pi / 2 - np.angle(measured)) / step) * step
     if not has_speed or rng.random() < 0.25:
         heading[:] = np.nan
-    trips = np.full(count, trip, np.int32)
-    stamped = stamped + trip * SECONDS  # held-out trips are told by their starting times
-    return Tracks(trips, stamped, position.real, position.imag, speed, heading, np.zeros(count, bool))
+    number = np.full(count, track, np.int32)
+    stamped = stamped + track * SECONDS  # held-out tracks are told by their starting times
+    return Tracks(number, stamped, position.real, position.imag, speed, heading, np.zeros(count, bool))
 
 
 def _wander(rng: np.random.Generator, memory_s: float) -> Array:

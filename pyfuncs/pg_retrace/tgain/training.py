@@ -16,7 +16,7 @@ from pg_retrace.tgain.network import Discriminator, Generator
 
 MOST_STEPS, FEWEST_STEPS = 8000, 100
 PASSES = 40  # over a history too small for MOST_STEPS
-CHECKS = 20  # on held-out trips, evenly spread over the steps
+CHECKS = 20  # on held-out tracks, evenly spread over the steps
 FEWEST_STEPS_BETWEEN_CHECKS = 50
 TEST_PIECES = 600  # a check takes a third as many
 PATIENCE = 5  # checks without a gain
@@ -37,7 +37,7 @@ class Recipe(NamedTuple):
 class Trained(NamedTuple):
     generator: Generator
     steps: int  # taken, before it ended or stopped early
-    test: Masked  # held-out trips, hidden in a way that no choice was made on
+    test: Masked  # held-out tracks, hidden in a way that no choice was made on
 
 
 Progress = Callable[[int, int, float], None]  # steps taken, steps planned, best held-out error

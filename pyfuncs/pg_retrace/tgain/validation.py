@@ -1,4 +1,4 @@
-"""Held-out trips, and how well a generator does on them."""
+"""Held-out tracks, and how well a generator does on them."""
 
 from typing import NamedTuple
 
@@ -23,21 +23,21 @@ class Score(NamedTuple):
 
 
 def split(tracks: Tracks) -> tuple[Tracks, Tracks]:
-    """Trips to learn from, and held-out ones. Each hour of a longer trip counts as a trip.
+    """Tracks to learn from, and held-out ones. Each hour of a longer track counts as a track.
 
     The starting time alone decides, so no earlier model has learned from what a later one is scored on.
     """
-    starts = run_starts(tracks.trip)
+    starts = run_starts(tracks.track)
     started = np.repeat(tracks.t[starts[:-1]], np.diff(starts))
     hour = (started + (tracks.t - started) // 3600 * 3600).astype(np.int64)
     scrambled = hour.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     scrambled = (scrambled ^ scrambled >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
-    # Where the first eighth holds too little, the next trips in the same order make it up.
+    # Where the first eighth holds too little, the next tracks in the same order make it up.
     order = scrambled % HELD_OUT_ONE_IN + scrambled / 2**32
     enough = np.sort(order[~np.isnan(tracks.x)])[:FEWEST_POSITIONS].max(initial=0)
     held = (order < 1) | (order <= enough)
-    new_trip = (np.diff(hour, prepend=hour[:1]) != 0) | (np.diff(tracks.trip, prepend=-1) != 0)
-    tracks = tracks._replace(trip=np.cumsum(new_trip, dtype=np.int32))
+    new_track = (np.diff(hour, prepend=hour[:1]) != 0) | (np.diff(tracks.track, prepend=-1) != 0)
+    tracks = tracks._replace(track=np.cumsum(new_track, dtype=np.int32))
     counts = [int((~np.isnan(tracks.x[side])).sum()) for side in (~held, held)]
     if min(counts) < FEWEST_POSITIONS:
         raise TooFewFixesError(
@@ -51,7 +51,7 @@ def split(tracks: Tracks) -> tuple[Tracks, Tracks]:
 
 def score(generator: Generator, masked: Masked) -> Score:
     error, radius = _errors(generator, masked)
-    _, piece = np.unique(masked.truth.trip[masked.hidden], return_inverse=True)
+    _, piece = np.unique(masked.truth.track[masked.hidden], return_inverse=True)
     means = np.bincount(piece, error) / np.bincount(piece)
     return Score(float(np.expm1(np.log1p(means).mean())), float((error <= radius).mean()))
 

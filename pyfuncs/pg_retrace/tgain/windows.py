@@ -1,4 +1,4 @@
-"""Trips of any length, cut into windows of one length for the LSTM."""
+"""Tracks of any length, cut into windows of one length for the LSTM."""
 
 from typing import NamedTuple
 
@@ -14,14 +14,14 @@ MARGIN = 6  # rows at a window's cut ends that only give context
 class Windows(NamedTuple):
     """Windows hold the device's own rows only, so rows added by `every` change no other answer."""
 
-    rows: Array  # (windows, LENGTH): rows of the tracks; -1 pads a short trip
+    rows: Array  # (windows, LENGTH): rows of the tracks; -1 pads a short track
     before: Array  # for each row of the tracks, a place in rows.flat: its own, or the nearest before it
     after: Array  # likewise, in the same window
 
 
 def cut(tracks: Tracks, margin: int = MARGIN) -> Windows:
     reported = np.flatnonzero(~tracks.added)
-    starts = run_starts(tracks.trip[reported])
+    starts = run_starts(tracks.track[reported])
     lengths, stride = np.diff(starts), LENGTH - 2 * margin
     counts = 1 + np.maximum(-((LENGTH - lengths) // stride), 0)
     first_window = np.cumsum(counts) - counts
@@ -32,9 +32,9 @@ def cut(tracks: Tracks, margin: int = MARGIN) -> Windows:
     inside = places < lengths[owner, None]
     rows = np.where(inside, reported[(starts[owner, None] + places) * inside], -1)
 
-    trip = np.cumsum(np.diff(tracks.trip, prepend=tracks.trip[0]) != 0)
-    place = np.cumsum(~tracks.added) - 1 - starts[trip]
-    before, after = (np.clip(at, 0, lengths[trip] - 1) for at in (place, place + tracks.added))
-    window = first_window[trip] + np.clip((before - margin) // stride, 0, counts[trip] - 1)
+    track = np.cumsum(np.diff(tracks.track, prepend=tracks.track[0]) != 0)
+    place = np.cumsum(~tracks.added) - 1 - starts[track]
+    before, after = (np.clip(at, 0, lengths[track] - 1) for at in (place, place + tracks.added))
+    window = first_window[track] + np.clip((before - margin) // stride, 0, counts[track] - 1)
     before, after = (window * LENGTH + np.minimum(at - offsets[window], LENGTH - 1) for at in (before, after))
     return Windows(rows, before, after)

@@ -1,1 +1,1 @@
-"""Verdicts on times, positions and speeds; trips and stops."""
+"""Verdicts on times, positions and speeds; tracks and stops."""

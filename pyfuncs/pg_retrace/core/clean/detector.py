@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""The anomaly detector: judges every position and speed, and cuts each vehicle's rows into trips.
+"""The anomaly detector: judges every position and speed, and cuts each vehicle's rows into tracks.
 
 What no vehicle could do is found here. `spikes` and `speeds` then judge what is merely unlikely.
 """
@@ -16,14 +16,14 @@ from pg_retrace.core.clean import speeds, spikes
 from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
-MAX_GAP_S = 900.0  # a longer silence ends a trip
+MAX_GAP_S = 900.0  # a longer silence ends a track
 MAX_SPEED = 100.0  # m/s
 
 LONGEST_GAP = cython.declare(cython.double, MAX_GAP_S)
 FASTEST = cython.declare(cython.double, MAX_SPEED)
-OVERHANG_S = cython.declare(cython.double, 60)  # how far past its known fixes a trip is extrapolated
+OVERHANG_S = cython.declare(cython.double, 60)  # how far past its known fixes a track is extrapolated
 ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
-LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one trip can bridge
+LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one track can bridge
 RESTART = cython.declare(cython.int, 8)  # fewer fixes than this beyond an impossible jump are outliers
 ERRATIC_BOUNCES = cython.declare(cython.int, 5)  # this many jumps out and back, each close behind the last
 SHORTEST_STRIDE = cython.declare(cython.double, 200)
@@ -49,14 +49,14 @@ class Cleaner(Points):
     kmh: Doubles
     position: Bytes
     speed: Bytes
-    trip: Ints
+    track: Ints
     original: Ints  # the row that speaks for each row's instant
     sound: Ints  # the current vehicle's rows whose position still stands
     count: Index
     stride: Doubles  # the longest step by which each row may follow another
     score: Doubles
     parent: Ints
-    trips: cython.int
+    track_count: cython.int
     spikes: object
     speeds: object
 
@@ -65,11 +65,11 @@ class Cleaner(Points):
         self.t, self.lon, self.lat, self.kmh = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh
         self.point = points
         self.position, self.speed = cleaned.position, cleaned.speed
-        self.trip, self.original = cleaned.trip, cleaned.original
+        self.track, self.original = cleaned.track, cleaned.original
         self.stride, self.score = np.full(n, np.inf), np.empty(n)
         self.sound, self.parent = np.empty(n, np.int32), np.empty(n, np.int32)
         self.spikes = spikes.Judge(fixes.t, points, cleaned.position)
-        self.speeds = speeds.Judge(fixes, points, cleaned.trip, cleaned.speed)
+        self.speeds = speeds.Judge(fixes, points, cleaned.track, cleaned.speed)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -245,7 +245,7 @@ class Cleaner(Points):
         while best >= 0:
             self.position[self.sound[best]] = OBSERVED
             m = self.parent[best]
-            # Fixes that lead calmly up to a lasting jump, and on from it, are sound: the trip breaks there.
+            # Fixes that lead calmly up to a lasting jump, and on from it, are sound: the track breaks there.
             if m >= 0 and best - m > 2 and self.jumps(m, best) <= 1:
                 for k in range(m + 1, best):
                     self.position[self.sound[k]] = OBSERVED
@@ -264,13 +264,13 @@ class Cleaner(Points):
     @cython.cfunc
     @cython.exceptval(check=False)
     def joined(self, k: Index) -> cython.bint:
-        """Whether sound[k] is in the same trip as the fix before it."""
+        """Whether sound[k] is in the same track as the fix before it."""
         a, b = self.sound[k - 1], self.sound[k]
         return self.t[b] - self.t[a] <= LONGEST_GAP and self.reachable(a, b)
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def cut_trips(self, first: Index, end: Index) -> cython.void:
+    def cut_tracks(self, first: Index, end: Index) -> cython.void:
         k: Index = 0
         while k < self.count:
             after = k + 1
@@ -281,15 +281,15 @@ class Cleaner(Points):
             if after - k > 1:
                 limit = self.sound[after] if after < self.count else end
                 while (
-                    low > first and self.trip[low - 1] < 0 and self.t[start] - self.t[low - 1] <= OVERHANG_S
+                    low > first and self.track[low - 1] < 0 and self.t[start] - self.t[low - 1] <= OVERHANG_S
                 ):
                     low -= 1
                 while high + 1 < limit and self.t[high + 1] - self.t[stop] <= OVERHANG_S:
                     high += 1
             for i in range(low, high + 1):
                 if self.original[i] == i and self.position[i] != NO_TIME:
-                    self.trip[i] = self.trips
-            self.trips += 1
+                    self.track[i] = self.track_count
+            self.track_count += 1
             k = after
 
     @cython.cfunc
@@ -310,7 +310,7 @@ class Cleaner(Points):
                 self.spikes.judge(self.sound[start:k])
                 start = k
         self.drop_rejected()
-        self.cut_trips(first, end)
+        self.cut_tracks(first, end)
         self.speeds.judge(first, end, self.sound[: self.count])
 
 

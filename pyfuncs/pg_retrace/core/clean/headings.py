@@ -8,10 +8,10 @@ from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
 from pg_retrace.core.schema import Array
 
 
-def on_plane(degrees: Doubles, north: Doubles, trip: Ints, x: Doubles, y: Doubles) -> Array:
-    """NaN for a device's marker, such as -1 or 511, and for a whole trip whose headings have little to do
+def on_plane(degrees: Doubles, north: Doubles, track: Ints, x: Doubles, y: Doubles) -> Array:
+    """NaN for a device's marker, such as -1 or 511, and for a whole track whose headings have little to do
     with its movement, being stuck or in another unit."""
-    n: Index = trip.shape[0]
+    n: Index = track.shape[0]
     result = np.empty(n)
     heading: Doubles = result
     first: Index = 0
@@ -26,7 +26,7 @@ def on_plane(degrees: Doubles, north: Doubles, trip: Ints, x: Doubles, y: Double
                 if metres > 10:
                     agreement += (dx * sin(heading[i]) + dy * cos(heading[i])) / metres - 0.5
             last = i
-        if i + 1 == n or trip[i + 1] != trip[i]:
+        if i + 1 == n or track[i + 1] != track[i]:
             if agreement < 0:
                 heading[first : i + 1] = NAN
             first, agreement = i + 1, 0

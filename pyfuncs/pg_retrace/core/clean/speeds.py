@@ -22,13 +22,19 @@ WRONG_UNIT = cython.declare(cython.uchar, Verdict.WRONG_UNIT)
 class Judge(Points):
     t: Doubles
     kmh: Doubles
-    trip: Ints
+    track: Ints
     speed: Bytes  # the verdicts
     sound: Ints  # the vehicle's rows with a sound position
     count: Index
 
-    def __init__(self, fixes: Fixes, points: Array, trip: Array, verdict: Array) -> None:
-        self.t, self.kmh, self.point, self.trip, self.speed = fixes.t, fixes.speed_kmh, points, trip, verdict
+    def __init__(self, fixes: Fixes, points: Array, track: Array, verdict: Array) -> None:
+        self.t, self.kmh, self.point, self.track, self.speed = (
+            fixes.t,
+            fixes.speed_kmh,
+            points,
+            track,
+            verdict,
+        )
 
     def judge(self, first: Index, end: Index, sound: Ints) -> None:
         """The rows of one vehicle."""
@@ -47,7 +53,7 @@ class Judge(Points):
             while after < self.count and self.kmh[self.sound[after]] == 0:
                 if after > k:
                     a, b = self.sound[after - 1], self.sound[after]
-                    if self.trip[a] != self.trip[b] or self.metres(a, b) < self.t[b] - self.t[a]:
+                    if self.track[a] != self.track[b] or self.metres(a, b) < self.t[b] - self.t[a]:
                         break
                 after += 1
             if after - k >= 5:

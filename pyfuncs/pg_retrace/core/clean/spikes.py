@@ -32,7 +32,7 @@ SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
 @cython.final
 @cython.cclass
 class Judge:
-    """Fixes are named by their place in a trip. Strides count the fixes left out, from 0."""
+    """Fixes are named by their place in a track. Strides count the fixes left out, from 0."""
 
     t: Doubles
     point: cython.double[:, ::1]
@@ -143,7 +143,7 @@ class Judge:
                         self.total[c, stride], self.before[c, stride] = cost, earlier
 
     def judge(self, rows: Ints) -> None:
-        """Marks the spikes among the rows of one trip."""
+        """Marks the spikes among the rows of one track."""
         n: Index = rows.shape[0]
         if n < 3:
             return

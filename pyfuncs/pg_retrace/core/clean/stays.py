@@ -21,7 +21,7 @@ class Keys(NamedTuple):
     """Fixes far enough apart for their movement to outweigh their noise. A stay is one key, at its centre."""
 
     row: Array
-    trip: Array
+    track: Array
     t: Array
     x: Array
     y: Array
@@ -29,7 +29,7 @@ class Keys(NamedTuple):
 
 def find(tracks: Tracks) -> tuple[Keys, Array]:
     """The keys, and for every row whether the vehicle was parked."""
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
@@ -55,7 +55,7 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
             cx, cy, last, members, strays = x[i], y[i], k, 1, 0
             for m in range(k + 1, n):
                 j = known[m]
-                if trip[j] != trip[i] or strays > 2:
+                if track[j] != track[i] or strays > 2:
                     break
                 squared = (x[j] - cx) ** 2 + (y[j] - cy) ** 2
                 if squared < STAY_RADIUS_M**2:
@@ -81,13 +81,13 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
             k, newest, older = last + 1, -1, -1
             continue
         is_end: cython.bint = (
-            k == 0 or k == n - 1 or trip[known[k - 1]] != trip[i] or trip[known[k + 1]] != trip[i]
+            k == 0 or k == n - 1 or track[known[k - 1]] != track[i] or track[known[k + 1]] != track[i]
         )
         spacing = KEY_SPACING_M
         if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
             spacing = 10
         if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
-            if older >= 0 and trip[known[older]] == trip[i]:
+            if older >= 0 and track[known[older]] == track[i]:
                 # A vehicle that turned back did so at its farthest fix, so the last key moves there.
                 dx, dy = key_x[count - 1] - key_x[count - 2], key_y[count - 1] - key_y[count - 2]
                 if dx * (x[i] - key_x[count - 1]) + dy * (y[i] - key_y[count - 1]) < -(dx * dx + dy * dy) / 2:
@@ -100,18 +100,18 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
             count += 1
         k += 1
     rows = rows[:count]
-    keys = Keys(rows, tracks.trip.take(rows), tracks.t.take(rows), xs[:count], ys[:count])
+    keys = Keys(rows, tracks.track.take(rows), tracks.t.take(rows), xs[:count], ys[:count])
     return keys, parked_rows.view(bool)
 
 
-def stops(tracks: Tracks, known: Longs, parked_rows: Array, trips: Index) -> tuple[Array, Array]:
-    """How often each trip stood still, and for how long in all. `known` are the rows with a position."""
-    trip: Ints = tracks.trip
+def stops(tracks: Tracks, known: Longs, parked_rows: Array, track_count: Index) -> tuple[Array, Array]:
+    """How often each track stood still, and for how long in all. `known` are the rows with a position."""
+    track: Ints = tracks.track
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
     parked: Bytes = parked_rows.view(np.uint8)
-    counts, totals = np.zeros(trips, np.int64), np.zeros(trips)
+    counts, totals = np.zeros(track_count, np.int64), np.zeros(track_count)
     count: Longs = counts
     total: Doubles = totals
     n: Index = known.shape[0]
@@ -121,20 +121,20 @@ def stops(tracks: Tracks, known: Longs, parked_rows: Array, trips: Index) -> tup
     for k in range(n):
         # Movement is judged over windows of STOP_S, which is long enough for it to outweigh jitter.
         i, last = known[k], max(last, k)
-        while last + 1 < n and trip[known[last]] == trip[i] and t[known[last]] - t[i] < STOP_S - 1e-3:
+        while last + 1 < n and track[known[last]] == track[i] and t[known[last]] - t[i] < STOP_S - 1e-3:
             last += 1
         end, middle = known[last], known[(k + last) // 2]
         squared = max(
             (x[end] - x[i]) ** 2 + (y[end] - y[i]) ** 2, (x[middle] - x[i]) ** 2 + (y[middle] - y[i]) ** 2
         )
-        if trip[end] == trip[i] and squared < (STANDING * (t[end] - t[i])) ** 2:
+        if track[end] == track[i] and squared < (STANDING * (t[end] - t[i])) ** 2:
             still_until = last
         j = known[min(k + 1, n - 1)]
-        if j != i and trip[j] == trip[i] and (k < still_until or (parked[i] and parked[j])):
+        if j != i and track[j] == track[i] and (k < still_until or (parked[i] and parked[j])):
             stood += t[j] - t[i]
             continue
         if stood >= STOP_S:
-            count[trip[i]] += 1
-            total[trip[i]] += stood
+            count[track[i]] += 1
+            total[track[i]] += stood
         stood = 0
     return counts, totals

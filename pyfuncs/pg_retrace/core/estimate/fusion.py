@@ -150,7 +150,7 @@ class Fusion(Evidence):
     @cython.exceptval(check=False)
     def by_way_driven(self, i: Index, a: Index, b: Index, routed: cython.bint, speed: float) -> float:
         """The smoother's speed sags between fixes and in corners, which the way driven does not."""
-        # At either end of a trip it is taken over two steps too, lest one fix's noise decide.
+        # At either end of a track it is taken over two steps too, lest one fix's noise decide.
         p = self.before[a] if b == i and self.before[a] >= 0 else a
         q = self.after[b] if a == i and self.after[b] >= 0 else b
         if routed and self.part[p] == self.part[q] == self.part[i]:

@@ -18,7 +18,7 @@ SPARSE_STEP_S = cython.declare(cython.double, 25)
 
 
 class Gaps(NamedTuple):
-    """The rows named here are the nearest other ones of the same trip, or -1."""
+    """The rows named here are the nearest other ones of the same track, or -1."""
 
     before: Array  # with a position
     after: Array
@@ -28,12 +28,12 @@ class Gaps(NamedTuple):
     following: Array
     rank: Array  # a count of the reported rows
     case: Array
-    speed: Array  # interpolated between reported speeds; NaN in a trip without any
+    speed: Array  # interpolated between reported speeds; NaN in a track without any
     odometer: Array  # the integral of that speed, by the trapezoid rule
 
 
 def survey(tracks: Tracks) -> Gaps:
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     reported: Doubles = tracks.speed
@@ -52,13 +52,13 @@ def survey(tracks: Tracks) -> Gaps:
     odometer: Doubles = gaps.odometer
     for i in range(n - 1, -1, -1):
         after[i] = speed_after[i] = following[i] = -1
-        if i + 1 < n and trip[i + 1] == trip[i]:
+        if i + 1 < n and track[i + 1] == track[i]:
             after[i] = after[i + 1] if isnan(x[i + 1]) else i + 1
             speed_after[i] = speed_after[i + 1] if isnan(reported[i + 1]) else i + 1
             following[i] = following[i + 1] if added[i + 1] else i + 1
     for i in range(n):
         before[i] = speed_before[i] = previous[i] = -1
-        if i > 0 and trip[i - 1] == trip[i]:
+        if i > 0 and track[i - 1] == track[i]:
             before[i] = before[i - 1] if isnan(x[i - 1]) else i - 1
             speed_before[i] = speed_before[i - 1] if isnan(reported[i - 1]) else i - 1
             previous[i] = previous[i - 1] if added[i - 1] else i - 1
@@ -72,22 +72,22 @@ def survey(tracks: Tracks) -> Gaps:
             speed[i] = reported[a] + (reported[b] - reported[a]) * (t[i] - t[a]) / max(t[b] - t[a], 1e-9)
         elif isnan(speed[i]) and max(a, b) >= 0:
             speed[i] = reported[max(a, b)]
-        if i > 0 and trip[i] == trip[i - 1] and not isnan(speed[i]):
+        if i > 0 and track[i] == track[i - 1] and not isnan(speed[i]):
             odometer[i] = odometer[i - 1] + (speed[i] + speed[i - 1]) / 2 * (t[i] - t[i - 1])
     return gaps
 
 
 def milestones(tracks: Tracks, every_m: float) -> list[int]:
     """The known rows at which the straight steps between such rows have added up to that many metres."""
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     x: Doubles = tracks.x
     y: Doubles = tracks.y
     rows = []
     metres: float = 0
     a: Index = -1
-    for b in range(trip.shape[0]):
+    for b in range(track.shape[0]):
         if not isnan(x[b]):
-            if a >= 0 and trip[a] == trip[b]:
+            if a >= 0 and track[a] == track[b]:
                 metres += sqrt((x[b] - x[a]) ** 2 + (y[b] - y[a]) ** 2)
             if metres > every_m:
                 rows.append(b)

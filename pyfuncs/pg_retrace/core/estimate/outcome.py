@@ -92,16 +92,16 @@ def report(
 
     `rows` are those of the fixes behind the tracks. `method` is the source of what has no road.
     """
-    places = estimate.x, estimate.y, prepared.planes, tracks.trip
+    places = estimate.x, estimate.y, prepared.planes, tracks.track
     lon, lat = sphere.unproject(*places)
     restored = Restored(
-        row=rows, added=tracks.added, t=tracks.t, trip=tracks.trip.copy(), lon=lon, lat=lat, road=roads,
+        row=rows, added=tracks.added, t=tracks.t, trip=tracks.track.copy(), lon=lon, lat=lat, road=roads,
         speed_kmh=estimate.speed.astype(float), heading_deg=estimate.heading.astype(float),
         radius_m=estimate.radius.astype(float), shifted=shifted,
         position_source=prepared.cleaned.position.take(rows), speed_source=prepared.cleaned.speed.take(rows),
     )  # fmt: skip
     north: Doubles = sphere.north(*places)
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     x: Doubles = tracks.x
     added: Bytes = tracks.added.view(np.uint8)
     road: Ints = restored.road
@@ -113,11 +113,11 @@ def report(
     without_road: cython.uchar = method
     fastest: float = MAX_SPEED
     end: Index = 0
-    positions: Index = 0  # in the trip; a single one has no speed or direction
-    for i in range(trip.shape[0]):
+    positions: Index = 0  # in the track; a single one has no speed or direction
+    for i in range(track.shape[0]):
         if i == end:
             positions = 0
-            while end < trip.shape[0] and trip[end] == trip[i]:
+            while end < track.shape[0] and track[end] == track[i]:
                 positions += not isnan(x[end])
                 end += 1
         turns, how = (heading[i] - north[i]) / (2 * pi), ROAD if road[i] >= 0 else without_road
@@ -134,7 +134,7 @@ def report(
 
 
 def keep_observed(restored: Restored, fixes: Fixes) -> None:
-    """Puts sound reported values in place of their estimates, and numbers each vehicle's trips from 0, so
+    """Puts sound reported values in place of their estimates, and numbers each vehicle's tracks from 0, so
     that no number depends on which vehicles share a call."""
     row: Longs = restored.row
     added: Bytes = restored.added.view(np.uint8)
@@ -145,16 +145,16 @@ def keep_observed(restored: Restored, fixes: Fixes) -> None:
     copy_observed(restored.speed_kmh, fixes.speed_kmh, row, speed_source)
     heading: Doubles = restored.heading_deg
     reported_heading: Doubles = fixes.heading_deg
-    trip: Ints = restored.trip
+    track: Ints = restored.trip
     vehicle: Ints = fixes.vehicle
-    numbered, first_trip = -1, 0  # the vehicle whose first trip is known, and that trip
+    numbered, first_track = -1, 0  # the vehicle whose first track is known, and that track
     for r in range(row.shape[0]):
         if not added[r] and 0 <= reported_heading[row[r]] <= 360:
             heading[r] = reported_heading[row[r]]
-        if trip[r] >= 0:
+        if track[r] >= 0:
             if vehicle[row[r]] != numbered:
-                numbered, first_trip = vehicle[row[r]], trip[r]
-            trip[r] -= first_trip
+                numbered, first_track = vehicle[row[r]], track[r]
+            track[r] -= first_track
 
 
 @cython.cfunc

@@ -93,7 +93,7 @@ def look_back(s: State, later: State, dt: float, lost: float) -> State:
 
 def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
     """Position and velocity at every row, from the known positions and speeds. The noise is in m²."""
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
@@ -107,7 +107,7 @@ def smooth(tracks: Tracks, position_noise: float = 9) -> Smoothed:
     while first < n:
         check()
         end, known, has_speed = first, first, False
-        while end < n and trip[end] == trip[first]:
+        while end < n and track[end] == track[first]:
             if isnan(x[known]):
                 known = end
             has_speed = has_speed or not isnan(speed[end])

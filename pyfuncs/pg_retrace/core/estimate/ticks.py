@@ -1,4 +1,4 @@
-"""The rows that `every` adds to trips, on a regular clock."""
+"""The rows that `every` adds to tracks, on a regular clock."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
 
 
 def add(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
-    """Adds a row at each multiple of `every_s` that lies between two rows of a trip.
+    """Adds a row at each multiple of `every_s` that lies between two rows of a track.
 
     Returns the tracks, and for each of their rows that of the fixes which it is or follows.
     """
@@ -20,7 +20,7 @@ def add(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
     first = np.floor((tracks.t + slack) / every_s) + 1
     count = np.zeros(len(first))
     count[:-1] = np.maximum(np.ceil((tracks.t[1:] - slack) / every_s) - first[:-1], 0)
-    count[run_starts(tracks.trip)[1:] - 1] = 0
+    count[run_starts(tracks.track)[1:] - 1] = 0
     if count.sum() > MAX_ADDED_ROWS:
         raise LimitError(
             f"every would add {count.sum():,.0f} rows to one vehicle; the limit is {MAX_ADDED_ROWS:,}",

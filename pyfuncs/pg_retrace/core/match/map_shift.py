@@ -1,4 +1,4 @@
-"""Recognises trips shifted against the map, which would otherwise be matched to the wrong streets."""
+"""Recognises tracks shifted against the map, which would otherwise be matched to the wrong streets."""
 
 import numpy as np
 
@@ -15,32 +15,34 @@ TRIED_KEYS = 20
 CHINA = (72.0, 138.0, 1.0, 56.0)  # west, east, south, north
 
 
-def is_shifted(graph: Graph, finder: Finder, keys: Keys, used: Array, distance: Array, trips: int) -> Array:
-    """For each trip. `distance` is each used key's from the nearest road, or NaN if none is near."""
-    trip = keys.trip.take(used)
-    count = np.bincount(trip, minlength=trips)
-    as_given = np.bincount(trip, np.fmin(distance, FAR_M), trips)
+def is_shifted(
+    graph: Graph, finder: Finder, keys: Keys, used: Array, distance: Array, track_count: int
+) -> Array:
+    """For each track. `distance` is each used key's from the nearest road, or NaN if none is near."""
+    track = keys.track.take(used)
+    count = np.bincount(track, minlength=track_count)
+    as_given = np.bincount(track, np.fmin(distance, FAR_M), track_count)
     doubtful = (count >= MIN_KEYS // 2) & (as_given > 15 * count)
     if not np.count_nonzero(doubtful):
         return np.asarray(doubtful)
-    near_roads = np.bincount(trip, distance >= 0, trips)
+    near_roads = np.bincount(track, distance >= 0, track_count)
     # Always beside roads and seldom on one: a route that really leaves the map has no roads around it.
-    shifted = (near_roads >= MIN_KEYS) & (np.bincount(trip, distance < 30, trips) < 0.1 * near_roads)
-    # In a dense grid a shifted trip is often near some street, so China's known shift is tried outright.
-    tried = (doubtful[trip] & _sample(trip, count)).nonzero()[0]
+    shifted = (near_roads >= MIN_KEYS) & (np.bincount(track, distance < 30, track_count) < 0.1 * near_roads)
+    # In a dense grid a shifted track is often near some street, so China's known shift is tried outright.
+    tried = (doubtful[track] & _sample(track, count)).nonzero()[0]
     x, y = keys.x[used[tried]], keys.y[used[tried]]
     lon, lat = sphere.unproject(x, y, sphere.plane(graph.origin), np.zeros(len(x), np.int32))
     if CHINA[0] < lon[0] < CHINA[1] and CHINA[2] < lat[0] < CHINA[3]:
         east, north = gcj02_shift(lon, lat)
-        total = np.bincount(trip[tried], finder.distances(x - east, y - north, FAR_M), trips)
-        unshifted = total * count / np.maximum(np.bincount(trip[tried], minlength=trips), 1)
+        total = np.bincount(track[tried], finder.distances(x - east, y - north, FAR_M), track_count)
+        unshifted = total * count / np.maximum(np.bincount(track[tried], minlength=track_count), 1)
         shifted |= (unshifted > 0) & (unshifted < np.minimum(as_given / 2, 12 * count))
     return np.asarray(shifted)
 
 
-def _sample(trip: Array, count: Array) -> Array:
-    """Picks keys evenly along each trip: all of a short one, and at least TRIED_KEYS of any other."""
-    return np.asarray(expand(count)[1] % np.maximum(count // TRIED_KEYS, 1)[trip] == 0)
+def _sample(track: Array, count: Array) -> Array:
+    """Picks keys evenly along each track: all of a short one, and at least TRIED_KEYS of any other."""
+    return np.asarray(expand(count)[1] % np.maximum(count // TRIED_KEYS, 1)[track] == 0)
 
 
 def gcj02_shift(lon: Array, lat: Array) -> tuple[Array, Array]:

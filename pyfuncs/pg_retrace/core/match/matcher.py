@@ -68,10 +68,10 @@ def doubled(rows: Array) -> Array:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def end_of_straight(trip: Ints, t: Doubles, x: Doubles, y: Doubles, start: Index) -> Index:
+def end_of_straight(track: Ints, t: Doubles, x: Doubles, y: Doubles, start: Index) -> Index:
     """The furthest key that the vehicle reached in a straight line, so that those on the way add nothing."""
     end: Index = start + 1
-    while end + 1 < t.shape[0] and trip[end + 1] == trip[start] and t[end + 1] - t[start] < 25:
+    while end + 1 < t.shape[0] and track[end + 1] == track[start] and t[end + 1] - t[start] < 25:
         px, py, dx, dy = x[end] - x[start], y[end] - y[start], x[end + 1] - x[start], y[end + 1] - y[start]
         squared = dx * dx + dy * dy
         if not 0 < px * dx + py * dy <= squared < STRIDE_M**2 or (px * dy - py * dx) ** 2 > 6**2 * squared:
@@ -393,7 +393,7 @@ class Matcher:
         row: Ints = keys.row
         x: Doubles = keys.x
         y: Doubles = keys.y
-        trip: Ints = keys.trip
+        track: Ints = keys.track
         t: Doubles = keys.t
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
@@ -403,7 +403,7 @@ class Matcher:
         offset: Doubles = np.zeros(n)
         distance: Doubles = np.zeros(n)
         self.pieces, self.piece_count, self.parts = np.empty(n + 16, PIECE), 0, -1
-        first: Index = 0  # of the trip's used keys, and past the last
+        first: Index = 0  # of the track's used keys, and past the last
         end: Index = 0
         key: Index = 0
         while key < n:
@@ -411,12 +411,12 @@ class Matcher:
             previous: Index = 0
             best: Index = 0
             careful_until = key
-            while key < n and (end == first or trip[key] == trip[used[first]]):
+            while key < n and (end == first or track[key] == track[used[first]]):
                 check()
                 last: Index = used[end - 1] if end > first else key
                 goal: Index = key
                 if key > careful_until and self.states[best].road >= 0:
-                    goal = end_of_straight(trip, t, x, y, last)
+                    goal = end_of_straight(track, t, x, y, last)
                 i = row[goal]
                 dense: cython.bint = end > first and t[goal] - t[last] < 25
                 count = self.open_layer(x[goal], y[goal], NAN if speed[i] < 1.5 else heading[i], dense)

@@ -88,7 +88,7 @@ def place(
     tracks: Tracks, anchors: Any, line: RouteLine, pieces: Any, first_node: Ints
 ) -> tuple[Array, Array, Array]:
     """For each row: its metres along the line, the node before it, and its part (-1 if it has no place)."""
-    trip: Ints = tracks.trip
+    track: Ints = tracks.track
     x: Doubles = tracks.x
     y: Doubles = tracks.y
     key_row: Ints = anchors.row
@@ -129,7 +129,7 @@ def place(
             if key_piece[k + 1] >= 0:
                 high = min(high, key_along[k + 1])
         for i in range(key_row[k], end):
-            if trip[i] != trip[key_row[k]]:
+            if track[i] != track[key_row[k]]:
                 break
             if isnan(x[i]):
                 continue

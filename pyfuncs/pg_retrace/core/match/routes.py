@@ -24,14 +24,14 @@ class Match(NamedTuple):
     node: Array  # the node before that place,
     part: Array  # its part of the route line, or else -1,
     parked: Array  # and whether the vehicle was parked
-    keys: Keys  # of all trips, matched or not
-    shifted: Array  # for each trip: whether it was left out because it is shifted against the map
+    keys: Keys  # of all tracks, matched or not
+    shifted: Array  # for each track: whether it was left out because it is shifted against the map
 
 
 def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
-    """Matches the trips that are on the graph's plane."""
+    """Matches the tracks that are on the graph's plane."""
     all_keys, parked = stays.find(tracks)
-    keys = all_keys if np.count_nonzero(on_map) == len(on_map) else take(all_keys, on_map[all_keys.trip])
+    keys = all_keys if np.count_nonzero(on_map) == len(on_map) else take(all_keys, on_map[all_keys.track])
     pieces, anchors, used, distance = matcher.match(tracks, keys)
     shifted = is_shifted(graph, matcher.finder, keys, used, distance, len(on_map))
     if np.count_nonzero(shifted):  # matching again without them is simpler than cutting their pieces out

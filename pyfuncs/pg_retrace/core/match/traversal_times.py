@@ -25,7 +25,7 @@ LOG = np.dtype("f8,f8,f8,f8")
 class Timer:
     """Goes through the parts of a match in order."""
 
-    trip: Ints
+    track: Ints
     t: Doubles
     x: Doubles
     along: Doubles
@@ -38,7 +38,7 @@ class Timer:
     cursor: Index
 
     def __init__(self, tracks: Tracks, found: Any) -> None:
-        self.trip, self.t, self.x = tracks.trip, tracks.t, tracks.x
+        self.track, self.t, self.x = tracks.track, tracks.t, tracks.x
         self.along, self.part, self.parked = found.along, found.part, found.parked.view(np.uint8)
         rows: Index = self.t.shape[0]
         self.row, self.place, self.log = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, LOG)
@@ -90,9 +90,9 @@ class Timer:
     @cython.cfunc
     @cython.exceptval(check=False)
     def borders_off_road(self, row: Index, step: Index) -> cython.bint:
-        """Whether the trip's next fix in this direction is off the roads."""
+        """Whether the track's next fix in this direction is off the roads."""
         i = row + step
-        while 0 <= i < self.t.shape[0] and self.trip[i] == self.trip[row]:
+        while 0 <= i < self.t.shape[0] and self.track[i] == self.track[row]:
             if not isnan(self.x[i]):
                 return self.part[i] < 0
             i += step
@@ -105,7 +105,7 @@ class Timer:
         leave: Doubles = found.pieces.leave
         part: Ints = found.pieces.part
         n: Index = part.shape[0]
-        trip: Longs = into.trip
+        track: Longs = into.track
         entered_at: Doubles = into.entered
         exited_at: Doubles = into.exited
         driven_m: Doubles = into.metres
@@ -136,5 +136,5 @@ class Timer:
             is_driven[p] = not partial[p] or end - begin > shortest
             sure = min(max(exited.sure_s - entry.sure_s, 0.0) / max(seconds, 1e-9), 1.0)
             weight[p] = 0 if metres > 60 * seconds or (partial[p] and metres < 10) else sure
-            trip[p], begin, entry = self.trip[self.row[0]], end, exited
+            track[p], begin, entry = self.track[self.row[0]], end, exited
         return is_driven.base

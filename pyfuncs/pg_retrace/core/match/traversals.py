@@ -17,7 +17,7 @@ RIVAL_COST = 1.5  # minus log odds
 
 
 class Traversals(NamedTuple):
-    trip: Array
+    track: Array
     road_id: Array
     entered: Array
     exited: Array
@@ -64,5 +64,5 @@ def breaks(tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Ar
     off_road_so_far = np.cumsum((found.part < 0) & ~np.isnan(tracks.x))
     placed = (found.part >= 0).nonzero()[0]
     off_road_before = off_road_so_far[placed[np.searchsorted(found.part[placed], part)]]
-    is_new = [np.diff(column, prepend=column[:1]) != 0 for column in (passed.trip, off_road_before, part)]
+    is_new = [np.diff(column, prepend=column[:1]) != 0 for column in (passed.track, off_road_before, part)]
     return np.select(is_new, [1, 2, 3], 0)

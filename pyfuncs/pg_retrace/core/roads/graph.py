@@ -99,8 +99,8 @@ def _on_plane(roads: Roads) -> tuple[Array, Array, Array, Array]:
             f"the roads reach over {PLANE_RADIUS_M / 1000:.0f} km from their centre",
             "Keep each region in a database of its own.",
         )
-    as_one_trip = np.zeros(len(points), np.uint8), np.zeros(len(points), np.int32)
-    _, x, y, _, _ = sphere.lay_out(points, *as_one_trip, origin)
+    as_one_track = np.zeros(len(points), np.uint8), np.zeros(len(points), np.int32)
+    _, x, y, _, _ = sphere.lay_out(points, *as_one_track, origin)
     return origin, reach, x, y
 
 

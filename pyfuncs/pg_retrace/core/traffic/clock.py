@@ -24,19 +24,24 @@ class Clock(NamedTuple):
         return -(-86_400 // self.bin_s)
 
     def slot(self, t: float) -> int:
-        """(ISO weekday - 1) * bins + hour_bin."""
-        return int(self._of_local(t + _utc_offset(self.timezone, t // QUARTER_S)))
+        day, second = divmod(t + _utc_offset(self.timezone, t // QUARTER_S), 86_400)
+        return int(self.slot_of(day, second // self.bin_s))
 
     def slots(self, t: Array) -> Array:
+        return np.asarray(self.slot_of(*self.days_and_bins(t)), np.int32)
+
+    def slot_of(self, day: Any, hour_bin: Any) -> Any:
+        """(ISO weekday - 1) * bins + hour_bin."""
+        return (day + THURSDAY) % 7 * self.bins + hour_bin
+
+    def days_and_bins(self, t: Array) -> tuple[Array, Array]:
+        """Local dates, in days from 1 January 1970, and the bins since their midnight."""
         quarter = np.floor(t / QUARTER_S)
         starts = run_starts(quarter)
         offsets = np.array([_utc_offset(self.timezone, one) for one in quarter[starts[:-1]].tolist()])
         local = np.floor(t + offsets.repeat(starts[1:] - starts[:-1])).astype(np.int64)
-        return np.asarray(self._of_local(local), np.int32)
-
-    def _of_local(self, seconds: Any) -> Any:
-        day = seconds // 86_400
-        return (day + THURSDAY) % 7 * self.bins + (seconds - 86_400 * day) // self.bin_s
+        day = local // 86_400
+        return day, (local - 86_400 * day) // self.bin_s
 
 
 @lru_cache(maxsize=32_768)

@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""The pace profile: how each section of a road is driven. Summed from trips, and read along a route line."""
+"""The pace profile: how each section of a road is driven. Summed from tracks, and read along a route line."""
 
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ def spread_over(
 
 
 def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None:
-    """Adds matched trips to the sums. `node_section` is the row of the sums for each node of their line."""
+    """Adds matched tracks to the sums. `node_section` is the row of the sums for each node of their line."""
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y

@@ -1,4 +1,4 @@
-"""Sums up matched trips: the turns that they took, their pace in every section, and the cube's cells."""
+"""Sums up matched tracks: the turns that they took, their pace in every section, and the cube's cells."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from pg_retrace.core.match.route_line import sections_of
 from pg_retrace.core.match.routes import Match
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Tracks
-from pg_retrace.core.traffic import pace
+from pg_retrace.core.traffic import pace, terms
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.cube import Cells
 from pg_retrace.core.traffic.streets import NO_CELLS, NO_STATS, RoadStats
@@ -40,8 +40,11 @@ def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock)
         sureness[piece] = passed.weight
         in_junction = (np.diff(found.pieces.part) == 0) & (found.pieces.enter[1:] == 0)
         turns.append(take(Turns(road[:-1], road[1:], sureness[:-1]), in_junction))
-        weighed = passed.weight, passed.weight * passed.metres, passed.weight * passed.seconds
-        passes.append(Cells(road[piece], clock.slots(passed.entered), *weighed))
+        added = terms.of(road[piece], passed.entered, passed.metres, passed.seconds, passed.weight, clock)
+        slot = clock.slot_of(added.day, added.hour_bin)
+        passes.append(
+            Cells(added.road, slot, added.passes, added.distance / terms.UNIT, added.duration / terms.UNIT)
+        )
     driven = (first_section >= 0).nonzero()[0]
     owner, nth = expand(sections[driven])
     taken, ids = concatenate(turns), graph.road_id
@@ -66,5 +69,4 @@ def merge(parts: list[RoadStats]) -> RoadStats:
 
 def merge_cells(parts: list[Cells]) -> Cells:
     every = concatenate([NO_CELLS, *parts])
-    counted = take(every, every.passes > 0)
-    return Cells(*sum_by([counted.road, counted.slot], [counted.passes, counted.metres, counted.seconds]))
+    return Cells(*sum_by([every.road, every.slot], [every.passes, every.metres, every.seconds]))

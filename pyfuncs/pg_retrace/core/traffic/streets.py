@@ -19,7 +19,7 @@ UNFAMILIAR_DETOUR = 0.4  # a road that the fleet has never driven feels this muc
 
 
 class RoadStats(NamedTuple):
-    """Sums over trips. They name roads by id, so that they outlive a new map."""
+    """Sums over tracks. They name roads by id, so that they outlive a new map."""
 
     road_id: Array  # rising; the roads that have a profile
     sections: Array  # how many rows of `sums` each has

@@ -168,7 +168,7 @@ def test_turning_and_moving_a_track_turns_and_moves_the_answer(shipped):
 
 def test_a_trip_gets_the_same_answer_alone_and_among_thousands_of_rows(shipped):
     tracks = masked(2, trips=80).question
-    alone = [impute(shipped, take(tracks, tracks.trip == trip)) for trip in range(80)]
+    alone = [impute(shipped, take(tracks, tracks.track == trip)) for trip in range(80)]
     assert np.allclose(concatenate(alone), impute(shipped, tracks), atol=0.05)
 
 

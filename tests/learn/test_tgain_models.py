@@ -156,7 +156,7 @@ def test_training_stops_early_and_keeps_the_best(monkeypatch):
 
 def test_a_trip_stays_held_out_as_the_history_grows():
     tracks = synthetic.tracks(200, np.random.default_rng(0))
-    earlier = take(tracks, tracks.trip % 3 == 0)
+    earlier = take(tracks, tracks.track % 3 == 0)
     (learned, _), (_, held_out) = validation.split(earlier), validation.split(tracks)
     assert 0.05 < len(held_out.t) / len(tracks.t) < 0.2
     assert not np.isin(held_out.t, learned.t).any()

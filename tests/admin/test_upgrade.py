@@ -15,7 +15,7 @@ from psycopg import errors
 
 from learning import learned, one, rebuilt, refresh, rows
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 RELEASES = sorted(path.parent.name for path in RELEASED.glob("*/dump.sql.xz"))
 IN_SCHEMA = "= 'retrace'::regnamespace"
 CATALOG = [

@@ -50,8 +50,8 @@ def test_windows_stay_in_one_trip_and_prefer_driving(rng):
     tracks.x[::7] = np.nan
     windows, trips = Pool(tracks).draw(300, 40, rng)
     assert not np.isnan(windows.x).any()
-    assert (windows.t // 450 == trips[windows.trip] % 5).all()
-    assert np.bincount(windows.trip).max() == 40
+    assert (windows.t // 450 == trips[windows.track] % 5).all()
+    assert np.bincount(windows.track).max() == 40
     assert (trips < 5).mean() > 0.98
 
 

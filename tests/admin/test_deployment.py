@@ -124,7 +124,7 @@ def test_a_dump_without_a_partition_loads(cluster, db, tmp_path):
 def test_the_manuals_command_restores_a_source_without_the_extension(cluster, db, tmp_path):
     learn_town(db, days=1)
     db.execute("CREATE DATABASE bare")
-    manual = (Path(__file__).parent.parent / "docs" / "operations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
     [commands] = re.findall(r"^pg_dump .*? -t fixes .*?(?=```)", manual, re.M | re.S)
     with psycopg.connect(cluster.dsn("bare"), autocommit=True) as bare:
         bare.execute("CREATE EXTENSION postgis")
