@@ -1,7 +1,7 @@
 SELECT retrace._lock_out_batches();
 CREATE SCHEMA _retrace_former;
 
-ALTER TABLE retrace.sources ALTER source DROP NOT NULL;
+ALTER TABLE retrace.sources ALTER source DROP NOT NULL, ADD accuracy_m name, ADD trip_key name;
 SELECT pg_extension_config_dump('retrace.sources', $$WHERE false UNION ALL
     SELECT (jsonb_populate_record(sources, jsonb_build_object('source', NULL, 'watched', '{}', 'name', coalesce(
         (pg_identify_object('pg_class'::regclass, source, 0)).identity, name)))).* FROM retrace.sources$$);
@@ -29,7 +29,7 @@ UPDATE pg_extension SET (extconfig, extcondition) = (
 WHERE extname = 'retrace';
 
 DROP FUNCTION retrace._add_triggers, retrace._drop_spare_triggers, retrace._watch, retrace._pack_tracks, retrace._count_query,
-    retrace._digest;
+    retrace._digest, retrace.add_source;
 DROP PROCEDURE retrace._commit_if_allowed;
 
 DROP FUNCTION retrace._type_names, retrace._python_evaluate, retrace._python_track_path;

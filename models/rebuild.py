@@ -9,7 +9,7 @@ import torch
 from rich.progress import Progress
 
 from pg_retrace.core.clean.prepare import prepare
-from pg_retrace.core.schema import Fixes, Tracks
+from pg_retrace.core.schema import Tracks, fixes_of
 from pg_retrace.learn import masking
 from pg_retrace.tgain import model, network, synthetic, training, validation
 
@@ -23,7 +23,8 @@ def read(history: Path) -> Tracks:
     seconds = (frame.ts - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     columns = (seconds, frame.lon, frame.lat, frame.speed_kmh, frame.heading_deg)
     vehicles = pd.factorize(frame.vehicle_id)[0].astype(np.int32)
-    return prepare(Fixes(vehicles, *(np.array(column, float) for column in columns))).tracks
+    t, lon, lat, speed_kmh, heading_deg = (np.array(column, float) for column in columns)
+    return prepare(fixes_of(vehicles, t, lon, lat, speed_kmh=speed_kmh, heading_deg=heading_deg)).tracks
 
 
 def main() -> None:

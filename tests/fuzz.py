@@ -23,7 +23,7 @@ from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match_plainly
 from pg_retrace.core.restore import Knowledge, restore
 from pg_retrace.core.roads.graph import CLASSES, Roads, build
-from pg_retrace.core.schema import Fixes
+from pg_retrace.core.schema import fixes_of
 from pg_retrace.core.traffic import road_stats
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
@@ -117,7 +117,10 @@ def make_vehicle(rng, number, roads, lines, origin):
         spoil(rng, t, [np.inf])
     lost = rng.random(rows) < pick(rng, 0, 0.3, 0.3, 0.9)
     lon[lost] = lat[lost] = kmh[lost & (rng.random() < 0.5)] = np.nan
-    return take(Fixes(np.full(rows, number, np.int32), t, lon, lat, kmh, heading), t.argsort(kind="stable"))
+    return take(
+        fixes_of(np.full(rows, number, np.int32), t, lon, lat, speed_kmh=kmh, heading_deg=heading),
+        t.argsort(kind="stable"),
+    )
 
 
 def check_restored(fixes, restored):
@@ -215,7 +218,7 @@ def fuzz_times(rng):
     """Steps that no timestamp can make, in case bytes from elsewhere ever reach the cleaning."""
     t = np.cumsum(rng.choice([1e-300, 1e-30, 5, 5, -5], 8))
     lon, lat = to_degrees(rng.choice([0, 1, 2, 300], 8), np.zeros(8))
-    prepare(Fixes(np.zeros(8, np.int32), t, lon, lat, *np.full((2, 8), np.nan)))
+    prepare(fixes_of(np.zeros(8, np.int32), t, lon, lat))
 
 
 def fuzz_bytes(rng):

@@ -15,7 +15,10 @@ VALUES ('vehicle_id', retrace._vehicle_types(), 'text, an integer or a uuid', fa
        ('ts', retrace._time_types(), 'timestamptz or timestamp', false),
        ('geom', '{geometry, geography}', 'geometry or geography', false),
        ('fix_id', '{int2, int4, int8, numeric}', 'an integer', true)
-UNION ALL SELECT unnest(retrace._readings()), '{float8, float4, numeric, int2, int4, int8}', 'a number', true;
+UNION ALL
+VALUES ('trip_key', retrace._vehicle_types() || 'float8'::regtype, 'text, a number or a uuid', true)
+UNION ALL
+SELECT unnest(array_remove(retrace._readings(), 'trip_key')), '{float8, float4, numeric, int2, int4, int8}', 'a number', true;
 
 -- With domains resolved.
 CREATE OR REPLACE FUNCTION retrace._base_type(type regtype) RETURNS regtype
@@ -36,6 +39,14 @@ CREATE OR REPLACE FUNCTION retrace._reading(value float8) RETURNS float8 LANGUAG
 CREATE OR REPLACE FUNCTION retrace._reading(value numeric) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN abs(value) < 1e-300 THEN 0 WHEN abs(value) > 1e300 AND value <> 'NaN' THEN sign(value)::float8 * 'Infinity'
             ELSE value::float8 END;
+
+-- The number that stands for a trip's key in the core. A float8 holds it exactly.
+CREATE OR REPLACE FUNCTION retrace._key_number(key text) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (hashtextextended(nullif(key, '') COLLATE "C", 0) >> 12)::float8;
+
+-- The expression that gives the core a reading, from one that gives the user's value.
+CREATE OR REPLACE FUNCTION retrace._read_as(reading text, value text) RETURNS text LANGUAGE sql STABLE
+RETURN format(CASE reading WHEN 'trip_key' THEN 'retrace._key_number(%s::text)' ELSE 'retrace._reading(%s)' END, value);
 
 -- Longer ids do not fit into an index.
 CREATE OR REPLACE FUNCTION retrace._is_vehicle_id(id text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE

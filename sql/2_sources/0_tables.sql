@@ -15,7 +15,9 @@ CREATE TABLE retrace.sources (
     fixes_without_time bigint NOT NULL DEFAULT 0,
     error text,
     error_hint text,
-    error_code text
+    error_code text,
+    accuracy_m name,
+    trip_key name
 );
 -- A regclass whose table is not in a dump would keep all these rows from loading, so the dump has only the name.
 SELECT pg_extension_config_dump('retrace.sources', $$WHERE false UNION ALL

@@ -126,7 +126,7 @@ BEGIN
          AND (fix.%2$I::text COLLATE "C" = wanted.vehicle_id) IS TRUE  -- 1.0 and 1.00 are equal, but two vehicles
         WHERE fix.%3$I BETWEEN %9$L AND %10$L$sql$,
         source.name, source.vehicle, source.ts, CASE WHEN NOT in_degrees THEN 'retrace._in_degrees' END, source.geom,
-        (SELECT string_agg(format('retrace._reading(%s) AS %I', coalesce('fix.' || quote_ident(to_jsonb(source) ->> reading), 'NULL'), reading), ', ')
+        (SELECT string_agg(format('%s AS %I', retrace._read_as(reading, coalesce('fix.' || quote_ident(to_jsonb(source) ->> reading), 'NULL')), reading), ', ')
          FROM unnest(retrace._readings()) AS reading),
         coalesce('fix.' || quote_ident(fix_id), 'NULL'), wanted.list, wanted.earliest, wanted.latest);
 END $$;

@@ -2,7 +2,8 @@
 
 CREATE OR REPLACE FUNCTION retrace.add_source(
     source regclass, vehicle text DEFAULT 'vehicle_id', ts text DEFAULT 'ts', geom text DEFAULT 'geom',
-    speed_kmh text DEFAULT NULL, heading_deg text DEFAULT NULL, triggers boolean DEFAULT true
+    speed_kmh text DEFAULT NULL, heading_deg text DEFAULT NULL, triggers boolean DEFAULT true,
+    accuracy_m text DEFAULT NULL, trip text DEFAULT NULL
 ) RETURNS integer
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 #variable_conflict use_variable
@@ -18,14 +19,16 @@ BEGIN
     END IF;
     PERFORM retrace._lock_out_batches();
     PERFORM retrace._find_sources();
-    INSERT INTO retrace.sources (source, name, vehicle, ts, geom, speed_kmh, heading_deg, triggers)
+    INSERT INTO retrace.sources (source, name, vehicle, ts, geom, speed_kmh, heading_deg, triggers, accuracy_m, trip_key)
     VALUES (source, retrace._qualified_name(source), vehicle, ts, geom,
             coalesce(speed_kmh, CASE WHEN retrace._column_type(source, 'speed_kmh') IS NOT NULL THEN 'speed_kmh' END),
             coalesce(heading_deg, CASE WHEN retrace._column_type(source, 'heading_deg') IS NOT NULL THEN 'heading_deg' END),
-            triggers)
+            triggers, coalesce(accuracy_m, CASE WHEN retrace._column_type(source, 'accuracy_m') IS NOT NULL THEN 'accuracy_m' END),
+            coalesce(trip, CASE WHEN retrace._column_type(source, 'trip_key') IS NOT NULL THEN 'trip_key' END))
     ON CONFLICT ON CONSTRAINT sources_source_key DO UPDATE
     SET vehicle = excluded.vehicle, ts = excluded.ts, geom = excluded.geom,
-        speed_kmh = excluded.speed_kmh, heading_deg = excluded.heading_deg, triggers = excluded.triggers
+        speed_kmh = excluded.speed_kmh, heading_deg = excluded.heading_deg, triggers = excluded.triggers,
+        accuracy_m = excluded.accuracy_m, trip_key = excluded.trip_key
     RETURNING * INTO added;
     PERFORM retrace._check_source(added);
     PERFORM retrace._watch_table(work) FROM retrace._trigger_work AS work

@@ -70,7 +70,7 @@ BEGIN
     SELECT array_agg(name) AS names, string_agg(format('retrace._bytes(array_agg(%I))', name), ', ') AS packed,
            string_agg(format(CASE WHEN name = 'ordinal' THEN 'row_number() OVER ()'
                                   WHEN name = 'fix_id' THEN 'fix_id::int8'
-                                  WHEN name <> 'ts' THEN 'retrace._reading(%1$I)'
+                                  WHEN name <> 'ts' THEN retrace._read_as(name, '%1$I')
                                   WHEN (types ->> name)::oid = 'timestamp'::regtype THEN 'ts AT TIME ZONE %2$L'
                                   ELSE 'ts::timestamptz' END || ' AS %1$I', name, timezone), ', ') AS read
     INTO numbers FROM jsonb_object_keys(types - 'vehicle_id' - 'geom' || '{"ordinal": 0}') AS name, retrace.settings;

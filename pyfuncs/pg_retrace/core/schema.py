@@ -17,6 +17,8 @@ class Fixes(NamedTuple):
     lat: Array
     speed_kmh: Array  # this and any below are READINGS
     heading_deg: Array
+    accuracy_m: Array  # as the receiver estimates it
+    trip_key: Array  # a whole number that stands for the user's own name of the trip
 
 
 class Input(NamedTuple):

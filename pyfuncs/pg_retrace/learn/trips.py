@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import run_starts, take
-from pg_retrace.core.clean import stays
+from pg_retrace.core.clean import stays, stops
 from pg_retrace.core.clean.prepare import Prepared, prepare, prepare_sound
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import Match, match_plainly
@@ -42,13 +42,15 @@ def extract_trips(fixes: Fixes, graph: Graph | None, is_clean: bool = False) -> 
     starts = run_starts(tracks.track[known])
     found = match_plainly(graph, tracks, prepared.on_map) if graph else None
     keys, parked = (found.keys, found.parked) if found else stays.find(tracks)
+    stood = stops.find(tracks, keys, parked)
     sound = take(fixes, prepared.rows[known])._replace(speed_kmh=tracks.speed[known] * 3.6)
     trips = Trips(
         sound.t[starts[:-1]],
         sound.t[starts[1:] - 1],
         starts[1:] - starts[:-1],
         _metres(keys, found, count),
-        *stays.stops(tracks, known, parked, count),
+        np.bincount(stood.track, minlength=count),
+        np.bincount(stood.track, stood.departed - stood.arrived, count),
     )
     routes: list[bytes | None] = [None] * count
     passed = traversals.NONE

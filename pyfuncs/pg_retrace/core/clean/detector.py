@@ -16,10 +16,9 @@ from pg_retrace.core.clean import speeds, spikes
 from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
-MAX_GAP_S = 900.0  # a longer silence ends a track
+MAX_GAP_S = 900.0  # a longer silence ends a track, unless the setting `max_gap` says otherwise
 MAX_SPEED = 100.0  # m/s
 
-LONGEST_GAP = cython.declare(cython.double, MAX_GAP_S)
 FASTEST = cython.declare(cython.double, MAX_SPEED)
 OVERHANG_S = cython.declare(cython.double, 60)  # how far past its known fixes a track is extrapolated
 ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
@@ -57,11 +56,12 @@ class Cleaner(Points):
     score: Doubles
     parent: Ints
     track_count: cython.int
+    max_gap_s: float
     spikes: object
     speeds: object
 
-    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned) -> None:
-        n = len(points)
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, max_gap_s: float) -> None:
+        n, self.max_gap_s = len(points), max_gap_s
         self.t, self.lon, self.lat, self.kmh = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh
         self.point = points
         self.position, self.speed = cleaned.position, cleaned.speed
@@ -80,7 +80,7 @@ class Cleaner(Points):
     @cython.exceptval(check=False)
     def is_silence(self, k: Index) -> cython.bint:
         """Whether the log starts, ends or pauses just before sound[k]."""
-        return not 0 < k < self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > LONGEST_GAP
+        return not 0 < k < self.count or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > self.max_gap_s
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -147,7 +147,7 @@ class Cleaner(Points):
         for k in range(self.count):
             i = self.sound[k]
             late = self.t[i] + ROLLOVER_S - self.t[last]
-            if late > LONGEST_GAP:
+            if late > self.max_gap_s:
                 break
             if late > 0 and self.metres(last, i) <= FASTEST * late + 50:
                 for m in range(k, self.count):
@@ -266,7 +266,7 @@ class Cleaner(Points):
     def joined(self, k: Index) -> cython.bint:
         """Whether sound[k] is in the same track as the fix before it."""
         a, b = self.sound[k - 1], self.sound[k]
-        return self.t[b] - self.t[a] <= LONGEST_GAP and self.reachable(a, b)
+        return self.t[b] - self.t[a] <= self.max_gap_s and self.reachable(a, b)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -314,11 +314,11 @@ class Cleaner(Points):
         self.speeds.judge(first, end, self.sound[: self.count])
 
 
-def clean(fixes: Fixes, points: Array) -> Cleaned:
+def clean(fixes: Fixes, points: Array, max_gap_s: float) -> Cleaned:
     """`points` are the fixes as `sphere.vectors`."""
     n = len(points)
     cleaned = Cleaned(np.zeros(n, np.uint8), np.zeros(n, np.uint8), np.full(n, -1, "i4"), np.empty(n, "i4"))
-    cleaner = Cleaner(fixes, points, cleaned)
+    cleaner = Cleaner(fixes, points, cleaned, max_gap_s)
     starts: cython.longlong[::1] = run_starts(fixes.vehicle)
     for v in range(starts.shape[0] - 1):
         check()

@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core import sphere
 from pg_retrace.core.clean import headings
-from pg_retrace.core.clean.detector import clean
+from pg_retrace.core.clean.detector import MAX_GAP_S, clean
 from pg_retrace.core.schema import Array, Cleaned, Fixes, Tracks
 
 
@@ -18,10 +18,12 @@ class Prepared(NamedTuple):
     cleaned: Cleaned  # for each row of the fixes
 
 
-def prepare(fixes: Fixes, origin: Array | None = None, cleaned: Cleaned | None = None) -> Prepared:
+def prepare(
+    fixes: Fixes, origin: Array | None = None, max_gap_s: float = MAX_GAP_S, cleaned: Cleaned | None = None
+) -> Prepared:
     """Tracks that start near `origin`, a vector, go on its plane. Every other gets a plane of its own."""
     points = sphere.vectors(fixes.lon, fixes.lat)
-    cleaned = cleaned or clean(fixes, points)
+    cleaned = cleaned or clean(fixes, points, max_gap_s)
     rows, x, y, planes, on_map = sphere.lay_out(points, cleaned.position, cleaned.track, origin)
     kept = slice(None) if len(rows) == len(points) else rows
     track, heading = cleaned.track[kept], fixes.heading_deg[kept]
@@ -36,4 +38,4 @@ def prepare(fixes: Fixes, origin: Array | None = None, cleaned: Cleaned | None =
 def prepare_sound(fixes: Fixes, origin: Array | None = None) -> Prepared:
     """Likewise for stored tracks, which are clean already. They come as vehicles, numbered from 0."""
     sound = np.zeros(len(fixes.t), np.uint8)
-    return prepare(fixes, origin, Cleaned(sound, sound, fixes.vehicle, np.arange(len(sound))))
+    return prepare(fixes, origin, cleaned=Cleaned(sound, sound, fixes.vehicle, np.arange(len(sound))))

@@ -12,8 +12,6 @@ from pg_retrace.core.schema import Array, Tracks
 STAY_RADIUS_M = cython.declare(cython.double, 45)
 PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
 KEY_SPACING_M = cython.declare(cython.double, 40)
-STOP_S = cython.declare(cython.double, 30)  # standing for less is not counted as a stop
-STANDING = cython.declare(cython.double, 0.7)  # m/s
 LONG_STEP_S = cython.declare(cython.double, 20)
 
 
@@ -102,39 +100,3 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
     rows = rows[:count]
     keys = Keys(rows, tracks.track.take(rows), tracks.t.take(rows), xs[:count], ys[:count])
     return keys, parked_rows.view(bool)
-
-
-def stops(tracks: Tracks, known: Longs, parked_rows: Array, track_count: Index) -> tuple[Array, Array]:
-    """How often each track stood still, and for how long in all. `known` are the rows with a position."""
-    track: Ints = tracks.track
-    t: Doubles = tracks.t
-    x: Doubles = tracks.x
-    y: Doubles = tracks.y
-    parked: Bytes = parked_rows.view(np.uint8)
-    counts, totals = np.zeros(track_count, np.int64), np.zeros(track_count)
-    count: Longs = counts
-    total: Doubles = totals
-    n: Index = known.shape[0]
-    last: Index = 0
-    still_until: Index = 0
-    stood: float = 0
-    for k in range(n):
-        # Movement is judged over windows of STOP_S, which is long enough for it to outweigh jitter.
-        i, last = known[k], max(last, k)
-        while last + 1 < n and track[known[last]] == track[i] and t[known[last]] - t[i] < STOP_S - 1e-3:
-            last += 1
-        end, middle = known[last], known[(k + last) // 2]
-        squared = max(
-            (x[end] - x[i]) ** 2 + (y[end] - y[i]) ** 2, (x[middle] - x[i]) ** 2 + (y[middle] - y[i]) ** 2
-        )
-        if track[end] == track[i] and squared < (STANDING * (t[end] - t[i])) ** 2:
-            still_until = last
-        j = known[min(k + 1, n - 1)]
-        if j != i and track[j] == track[i] and (k < still_until or (parked[i] and parked[j])):
-            stood += t[j] - t[i]
-            continue
-        if stood >= STOP_S:
-            count[track[i]] += 1
-            total[track[i]] += stood
-        stood = 0
-    return counts, totals
