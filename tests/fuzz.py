@@ -101,7 +101,7 @@ def make_vehicle(rng, number, roads, lines, origin):
     along = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()]
     rows = pick(rng, 1, 2, 3, rng.integers(1, 30), rng.integers(1, 400), rng.integers(1, 400))
     step_s = np.full(rows, pick(rng, 1e-6, 0.1, 1, 1, 5, 5, 5, 30, 120, 899), float)
-    spoil(rng, step_s, [0, 0, 1e-6, 1e-3, 60, 300, 900, 901, 86400, 1024 * 7 * 86400])
+    spoil(rng, step_s, [0, 0, 1e-6, 1e-3, 60, 300, 900, 7200, 7201, 86400, 1024 * 7 * 86400])
     speed = np.full(rows, pick(rng, 0, 1, 10, 10, 10, 30, 99), float)
     spoil(rng, speed, [0, 0, -10, 60, 1000])
     driven = (speed * step_s.clip(0, 900)).cumsum() % (along[-1] + 1e-9)

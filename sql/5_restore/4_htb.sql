@@ -66,7 +66,7 @@ BEGIN
             WHERE r.ordinal = 3);
 END $$;
 COMMENT ON FUNCTION retrace.htb_kf(geometry, timestamptz, geometry, timestamptz, timestamptz, float8) IS
-'The position and speed at `ts`, between two known fixes up to 15 minutes apart. `heading_deg` is the heading at `ts`.';
+'The position and speed at `ts`, between two known fixes up to 2 hours apart. `heading_deg` is the heading at `ts`.';
 
 CREATE OR REPLACE FUNCTION retrace.htb_restore_position(
     before_geom geometry, before_ts timestamptz, after_geom geometry, after_ts timestamptz, ts timestamptz,
@@ -74,7 +74,7 @@ CREATE OR REPLACE FUNCTION retrace.htb_restore_position(
 RETURNS geometry LANGUAGE sql STABLE
 RETURN (retrace.htb_kf(before_geom, before_ts, after_geom, after_ts, ts, heading_deg)).geom;
 COMMENT ON FUNCTION retrace.htb_restore_position(geometry, timestamptz, geometry, timestamptz, timestamptz, float8) IS
-'The position at `ts`, between two known fixes up to 15 minutes apart, for use beside lag() and lead(). '
+'The position at `ts`, between two known fixes up to 2 hours apart, for use beside lag() and lead(). '
 'NULL if either is missing or they are further apart.';
 
 CREATE OR REPLACE FUNCTION retrace._python_speed_at(

@@ -43,6 +43,11 @@ DASHBOARDS = """
     CREATE VIEW feeds AS TABLE retrace.sources; CREATE VIEW paths AS TABLE retrace.trip_paths;
     CREATE VIEW mended AS SELECT * FROM retrace.restore('TABLE fixes')"""
 
+# Release 0.2.0 bridged no silence of over 15 minutes, so each drive is asked about as a vehicle of its own.
+DRIVES = """
+    FROM (SELECT *, 100 + count(*) FILTER (WHERE silence > '15 min') OVER (ORDER BY vehicle_id, ts) AS drive
+          FROM (SELECT *, ts - lag(ts) OVER (ORDER BY vehicle_id, ts) AS silence FROM fixes) AS f) AS f"""
+
 
 def catalog(db):
     return [rows(db, query) for query in CATALOG]
@@ -71,6 +76,7 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
 
     # The release's own models give the release's own answers.
     for query, expected in json.loads(read("answers.json")).items():
+        query = query.replace("SELECT vehicle_id", "SELECT drive AS vehicle_id").replace("FROM fixes", DRIVES)
         assert np.abs(np.subtract(db.execute(query).fetchall(), expected)).max() < 0.01
     assert one(db, "SELECT count(*) FROM retrace.evaluate()")
 

@@ -122,11 +122,11 @@ def test_sound_values_are_never_replaced(town, trace):
 
 @QUICK
 @given(trace=dirty_traces([lose, lose_speed, fall_silent]))
-def test_a_row_between_fixes_up_to_15_minutes_apart_is_filled(town, trace):
+def test_a_row_between_fixes_up_to_2_hours_apart_is_filled(town, trace):
     known = trace.t[~np.isnan(trace.x)]
     for row in restore(town, trace):
         before, after = known[known < row.ts.timestamp()], known[known > row.ts.timestamp()]
-        if len(before) and len(after) and after[0] - before[-1] <= 900:
+        if len(before) and len(after) and after[0] - before[-1] <= 7200:
             assert row.geom and row.speed_kmh is not None and row.trip_id
             assert row.given_geom or row.radius_m > 0
 

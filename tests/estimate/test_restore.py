@@ -89,13 +89,13 @@ def test_single_position_beside_lag_and_lead(db, grid):
     assert trace[1:-1].errors(rows[1:-1]).max() < 30  # a straight line misses the corner by 118 m
 
 
-def test_single_position_needs_two_fixes_within_15_minutes(db, grid):
+def test_single_position_needs_two_fixes_within_2_hours(db, grid):
     query = """SELECT retrace.htb_restore_position(
                    ST_Point(10.001, 52, 4326), %(start)s,
                    ST_Point(10.005, 52, 4326), %(start)s + %(gap)s * interval '1 s',
                    %(start)s + %(at)s * interval '1 s')"""
-    assert one(db, query, {"start": START, "gap": 900, "at": 450})
-    assert one(db, query, {"start": START, "gap": 901, "at": 450}) is None
+    assert one(db, query, {"start": START, "gap": 7200, "at": 450})
+    assert one(db, query, {"start": START, "gap": 7201, "at": 450}) is None
     assert one(db, query, {"start": START, "gap": 60, "at": 600}) is None
     ends = [one(db, query, {"start": START, "gap": 60, "at": at}) for at in (0, 60)]
     assert ends == list(
@@ -133,7 +133,7 @@ def test_single_speed_reads_the_cube_by_direction_and_hour(db, grid):
 
 def test_every_adds_rows_on_a_regular_clock_inside_trips(db, grid):
     first = drive(TOUR, every=7, start=START + timedelta(seconds=3))
-    (first + drive(TOUR, every=7, start=after(first, 1000))).insert(db)
+    (first + drive(TOUR, every=7, start=after(first, 7300))).insert(db)
     rows = select(db, "retrace.restore('TABLE fixes', every => '10 s')")
     assert [row.fix_id for row in rows if row.ordinal] == list(range(1, 2 * len(first) + 1))
     assert all(a.ts < b.ts for a, b in pairwise(rows))

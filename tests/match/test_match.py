@@ -67,7 +67,7 @@ def test_a_wait_in_traffic_slows_its_road_and_keeps_the_route(db, x):
 def test_detector_reports_in_the_order_of_the_arrays(db):
     trace = drive(TOUR)
     trace.x[3], trace.y[8], trace.speed_kmh[[5, 15, 16]] = np.nan, 900, (np.nan, -1, 190)
-    trace = (trace + drive(TOUR, start=START.replace(hour=9))[:2])[::-1]
+    trace = (trace + drive(TOUR, start=START.replace(hour=11))[:2])[::-1]
     rows = trace.call(db, "detect_anomalies")
     assert [(row.ordinal, row.ts.timestamp()) for row in rows] == list(enumerate(trace.t, 1))
     assert [row.trip_id for row in rows] == [2] * 2 + [1] * 26

@@ -16,7 +16,7 @@ from pg_retrace.core.clean import speeds, spikes
 from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
-MAX_GAP_S = 900.0  # a longer silence ends a track, unless the setting `max_gap` says otherwise
+MAX_GAP_S = 7200.0  # a longer silence ends a track, unless the setting `max_gap` says otherwise
 MAX_SPEED = 100.0  # m/s
 
 FASTEST = cython.declare(cython.double, MAX_SPEED)
