@@ -93,6 +93,12 @@ def test_a_value_that_would_change_is_refused(append, db, column, kind, given):
     assert db.execute("TABLE fixes").fetchall() == []
 
 
+@pytest.mark.parametrize("column", ["accuracy", "accuracy_m", "horizontal_accuracy"])
+def test_the_accuracy_goes_where_the_table_keeps_it(append, db, column):
+    ran = append(column, "real", {"Accuracy": "4.5"})
+    assert db.execute(f"SELECT {column} FROM fixes").fetchall() == [(4.5,)], ran.err
+
+
 def test_a_uuid_is_the_same_in_capitals(append, db):
     append("vehicle_id", "uuid", {"vehicle_id": UUID.upper()})
     assert db.execute("SELECT vehicle_id::text FROM fixes").fetchall() == [(UUID,)]

@@ -72,6 +72,35 @@ def test_a_frame_comes_back_in_its_own_names_crs_and_zone(client):
     assert set(restored.position_source[HOLE]) == {"road"}
 
 
+def test_a_frame_without_a_geometry_comes_back_in_its_own_columns_and_unit(client):
+    truth = frame()
+    fixes = pd.DataFrame({"vehicle_id": 7, "ts": truth.ts, "x": truth.geometry.x, "y": truth.geometry.y})
+    fixes["sog"] = truth.speed_kmh / 1.852
+    fixes.loc[HOLE, ["x", "y", "sog"]] = np.nan
+    restored = client.restore(fixes, Columns(lon="x", lat="y", speed_kmh="sog", speed_unit="knots"))
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(restored[list(fixes)]).drop(HOLE), fixes.drop(HOLE), check_exact=True, check_dtype=False
+    )
+    usual = client.restore(holed(truth).assign(speed_kmh=fixes.sog * 1.852))
+    assert list(restored.x) == list(restored.geometry.x) == list(usual.geometry.x)
+    assert list(restored.sog * 1.852) == pytest.approx(list(usual.speed_kmh))
+    with pytest.raises(RetraceError, match="no unit of speed"):
+        client.restore(truth, Columns(speed_unit="furlongs"))
+
+
+def test_accuracy_and_trips_are_loaded_and_come_back_as_they_were(client, dsn):
+    fixes = frame().assign(accuracy=5, trip_id=lambda f: np.where(f.index < 10, 1.0, np.nan))
+    restored = client.restore(fixes, Columns(trip="trip_id"))
+    pd.testing.assert_frame_equal(restored[["accuracy", "trip_id"]], fixes[["accuracy", "trip_id"]])
+    assert {"accuracy_m", "trip_key", "restored_trip_id"} & set(restored) == {"restored_trip_id"}
+    with Client(dsn) as empty:
+        empty.load(fixes, Columns(trip="trip_id"))
+        rows = empty.connection.execute("SELECT DISTINCT accuracy_m, trip_key FROM fixes ORDER BY 2")
+        assert rows.fetchall() == [(5, "1"), (5, None)]
+        with pytest.raises(RetraceError, match="no column 'fare'"):
+            empty.load(fixes, Columns(trip="fare"), append=True)
+
+
 def test_every_keeps_integers_exact(client):
     restored = client.restore(frame().assign(seats=2**60 + 1), every=timedelta(seconds=1))
     assert len(restored) == 5 * (len(frame()) - 1) + 1

@@ -80,6 +80,23 @@ def answer(name="answer.csv"):
     return frame.assign(ts=pd.to_datetime(frame.ts, format="ISO8601"))
 
 
+def test_accuracy_and_trips_reach_the_source_and_the_answer(run, question, db, dsn):
+    question.assign(accuracy=7.5, fare="Ż1").to_csv("fares.csv", index=False)
+    for more in ([], ["--append"]):
+        assert run("import-fixes", "fares.csv", "--trip", "fare", "--dsn", dsn, *more).code == 0
+    assert db.execute("SELECT DISTINCT accuracy_m, trip_key FROM fixes").fetchall() == [(7.5, "Ż1")]
+    db.execute("CREATE TABLE own AS SELECT *, accuracy_m AS accuracy, trip_key AS fare FROM fixes LIMIT 0")
+    db.execute("ALTER TABLE own DROP accuracy_m, DROP trip_key")
+    assert (
+        run("import-fixes", "fares.csv", "--trip", "fare", "--table", "own", "--append", "--dsn", dsn).code
+        == 0
+    )
+    sources = db.execute("SELECT accuracy_m, trip_key FROM retrace.sources ORDER BY source_id").fetchall()
+    assert sources == [("accuracy_m", "trip_key"), ("accuracy", "fare")]
+    assert run("restore", "fares.csv", "--trip", "fare", "--dsn", dsn, "-o", "answer.csv").code == 0
+    assert (set(answer().accuracy_m), set(answer().trip_key)) == ({7.5}, {"Ż1"})
+
+
 def test_restore_on_its_own_follows_the_roads(run, question, tmp_path):
     Streets.grid(3, 3).write(tmp_path / "roads.osm")
     pd.concat(table(drive(ROUTE, seed=n), n) for n in range(10, 16)).to_parquet("history.parquet")

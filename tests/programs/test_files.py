@@ -61,6 +61,20 @@ def refusal(read, *arguments, **options):
     return f"{raised.value} {raised.value.hint}"
 
 
+def test_accuracy_is_found_and_trips_only_by_their_own_name(read):
+    content = "vehicle_id;ts;lon;lat;{};{}\na;2024-01-31 08:00;1;2;4,5;007\na;2024-01-31 08:01;1;2;;NULL\n"
+    for name in ("accuracy", "Accuracy (m)", "horizontalAccuracy"):
+        fixes = read(content.format(name, "trip_id"))
+        assert (fixes["accuracy_m"], "trip_key" in fixes) == ([4.5, None], False)
+    assert read(content.format("acc", "trip_key"))["trip_key"] == ["007", None]
+    fixes = read(content.format("trip_key", "fare"), trip="fare")
+    assert (fixes["trip_key"], fixes["input_trip_key"]) == (["007", None], ["4,5", None])
+    assert read(content.format("epe", "fare"), accuracy="epe")["accuracy_m"] == [4.5, None]
+    in_words = content.format("accuracy", "fare").replace("4,5", "high")
+    assert read(in_words)["accuracy"] == ["high", None]
+    assert "'high' in column 'accuracy'" in refusal(read, in_words, accuracy="accuracy")
+
+
 def at(*spellings):
     return "vehicle,time,lon,lat\n" + "".join(f'a,"{spelling}",1,2\n' for spelling in spellings)
 

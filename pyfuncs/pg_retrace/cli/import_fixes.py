@@ -26,8 +26,9 @@ def command(
 
     with connect(dsn) as connection:
         fixes = reading.in_zone(reading.read(file, options), connection, timezone, options)
+        named = {"accuracy_m": options.accuracy, "trip_key": options.trip}
         with reading.progress_bar("Loading fixes", len(fixes)) as advance:
-            load(connection, fixes, table, append, advance=advance)
+            load(connection, fixes, table, append, advance=advance, named=named)
     vehicles = len(fixes["vehicle_id"].unique())
     print(f"Loaded {len(fixes):,} fixes of {vehicles:,} vehicle{'s' * (vehicles != 1)} into {table}.")
     print("`pg-retrace refresh` learns from them.")

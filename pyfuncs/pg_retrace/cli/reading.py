@@ -30,6 +30,8 @@ OPTIONS = {
     "lat": ("COLUMN", "The latitude, or y."),
     "speed": ("COLUMN", "The speed."),
     "heading": ("COLUMN", "The heading, in degrees from north."),
+    "accuracy": ("COLUMN", "The receiver's estimate of its own error, in metres."),
+    "trip": ("COLUMN", "Your own name for each trip, such as a fare's id. By default only trip_key."),
     "speed_unit": (None, "By default what the column's name says, or else km/h."),
     "time_unit": (None, "What times that are numbers count: epoch time, or a spreadsheet's days."),
     "date_order": (None, "Settles dates such as 03/04/2024."),

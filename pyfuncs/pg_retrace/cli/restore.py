@@ -112,10 +112,10 @@ def _set_up(connection: Connection, dsn: str, roads: Path | None, timezone: str 
 
 def _learn(connection: Connection, dsn: str, fixes: "pa.Table", jobs: int) -> None:
     from pg_retrace.client.load import load
-    from pg_retrace.files.columns import FIX_COLUMNS
+    from pg_retrace.files.columns import measured_columns
 
     with reading.progress_bar("Loading the history", len(fixes)) as advance:
-        load(connection, fixes.select(FIX_COLUMNS), "history", advance=advance)
+        load(connection, fixes.select(measured_columns(fixes)), "history", advance=advance)
     refresh(dsn, jobs)
 
 

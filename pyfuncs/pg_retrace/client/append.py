@@ -98,7 +98,7 @@ def _conversion(column: _Column, postgis: sql.Identifier, srid: int) -> tuple[sq
             stored = "{given}::text::numeric::{declared}"
             # A float's direct cast keeps 15 digits, and so drops the noise of a change of unit.
             is_kept = "{stored}::numeric IN ({given}::text::numeric, {given}::numeric) AND {is_no_code}"
-            if column.name == "vehicle_id":
+            if column.name in ("vehicle_id", "trip_key"):
                 is_kept = "{stored}::text = {given}"
         case "float4" | "float8":  # A fraction is stored as nearly as the type can.
             is_kept = "{given}::text !~ '^-?[0-9]+$' OR {stored}::text::numeric = {given}::text::numeric"

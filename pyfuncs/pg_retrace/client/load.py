@@ -1,6 +1,6 @@
 """Puts fixes into a table, and registers it as a source to learn from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
 from psycopg import sql
@@ -10,7 +10,7 @@ from pg_retrace.client.append import append as append_rows
 from pg_retrace.connection import Connection, standard_transaction
 from pg_retrace.errors import RetraceError
 from pg_retrace.files import names, numbers, scalars
-from pg_retrace.files.columns import FIX_COLUMNS
+from pg_retrace.files.columns import OPTIONAL_COLUMNS, measured_columns
 
 ROWS_AT_ONCE = 50_000
 SYSTEM_COLUMNS = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"]
@@ -23,8 +23,12 @@ def load(
     append: bool = False,
     srid: int = 4326,
     advance: Callable[[int], object] = lambda rows: None,
+    named: Mapping[str, str | None] | None = None,
 ) -> None:
-    """All or nothing. `table` is written as in SQL: `fixes`, `fleet.fixes` or `"May fixes"`."""
+    """All or nothing. `table` is written as in SQL: `fixes`, `fleet.fixes` or `"May fixes"`.
+
+    `named` has what the user called the OPTIONAL_COLUMNS, as a table that exists may call them too.
+    """
     with standard_transaction(connection) as postgis:
         [(parts, existing)] = connection.execute(
             "SELECT parse_ident(%(name)s), to_regclass(%(name)s)::oid", {"name": table}
@@ -35,19 +39,34 @@ def load(
                 f"the table {table} exists already", "Add to it with --append, or name another with --table."
             )
         rows = _rows(fixes, find_numbers=not existing)  # A table that exists knows its types.
+        homes = {name: name for name in OPTIONAL_COLUMNS if name in rows.column_names}
         if existing:
+            homes = {name: _home(connection, target, rows, name, (named or {}).get(name)) for name in homes}
+            rows = rows.rename_columns(homes)
             append_rows(connection, target, rows, _batches(rows, advance), postgis, srid)
         else:
             _create(connection, target, rows, postgis, srid, advance)
         connection.execute(
-            "SELECT retrace.add_source(%(name)s::regclass)"
+            "SELECT retrace.add_source(%(name)s::regclass, accuracy_m => %(accuracy_m)s,"
+            " trip => %(trip_key)s)"
             " WHERE %(name)s::regclass NOT IN (SELECT source FROM retrace.sources)",
-            {"name": table},
+            {"name": table, **dict.fromkeys(OPTIONAL_COLUMNS), **homes},
         )
 
 
+def _home(
+    connection: Connection, target: sql.Identifier, rows: pa.Table, column: str, named: str | None
+) -> str:
+    """Where a table keeps one of the OPTIONAL_COLUMNS: under our name, the user's, or a usual one."""
+    description = connection.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(target)).description
+    free = [
+        each.name for each in description or [] if each.name == column or each.name not in rows.column_names
+    ]
+    return column if column in free else names.find(OPTIONAL_COLUMNS[column], free, named) or column
+
+
 def _rows(fixes: pa.Table, find_numbers: bool) -> pa.Table:
-    others = fixes.drop_columns(FIX_COLUMNS)
+    others = fixes.drop_columns(measured_columns(fixes))
     if find_numbers:
         others = pa.table(list(map(numbers.where_they_are, others.columns)), others.column_names)
     others = scalars.only(others)

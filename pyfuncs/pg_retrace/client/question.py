@@ -20,11 +20,7 @@ def posed(connection: Connection, fixes: pa.Table, srid: int = 4326) -> Iterator
     """Gives the query, whose rows are in the order of `fixes`. On the way out everything is rolled back."""
     rows = transfer.fix_rows(fixes)
     with connection.transaction(force_rollback=True):
-        # The server need only tell the vehicles apart.
-        ids = rows["vehicle_id"]
-        for character in foreign_characters(connection, "".join(ids.unique().drop_null().to_pylist())):
-            ids = pc.replace_substring(ids, character, f"<U+{ord(character):X}>")
-        rows = rows.set_column(0, "vehicle_id", ids)
+        rows = pa.table([_in_encoding(connection, column) for column in rows.columns], rows.column_names)
         columns = transfer.column_definitions(rows.schema, postgis_schema(connection), srid)
         try:
             connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ({})").format(TABLE, columns))
@@ -37,3 +33,11 @@ def posed(connection: Connection, fixes: pa.Table, srid: int = 4326) -> Iterator
             ) from None
         transfer.copy_in(connection, TABLE, rows.schema, rows.to_batches())
         yield f"SELECT * FROM {TABLE.as_string()}"
+
+
+def _in_encoding(connection: Connection, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The server need only tell the vehicles and the trips apart."""
+    if column.type == pa.string():
+        for character in foreign_characters(connection, "".join(column.unique().drop_null().to_pylist())):
+            column = pc.replace_substring(column, character, f"<U+{ord(character):X}>")
+    return column

@@ -16,7 +16,7 @@ from pg_retrace.client import question, transfer
 from pg_retrace.connection import Connection, postgis_schema
 from pg_retrace.errors import LimitError
 from pg_retrace.files import names
-from pg_retrace.files.columns import FIX_COLUMNS
+from pg_retrace.files.columns import FIX_COLUMNS, measured_columns
 
 # Large enough that a call's fixed cost vanishes, small enough that the server works in memory.
 ROWS_PER_BATCH = 100_000
@@ -69,7 +69,7 @@ def restore(
     vehicle_of_row = vehicles.indices.to_numpy()
     batches = _batches(vehicle_of_row, request.rows_per_batch)
     postgis = postgis_schema(connections[0])
-    measured = fixes.select(FIX_COLUMNS)
+    measured = fixes.select(measured_columns(fixes))
     idle: SimpleQueue[Connection] = SimpleQueue()
     for connection in connections:
         idle.put(connection)

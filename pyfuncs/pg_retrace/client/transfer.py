@@ -33,20 +33,27 @@ STAND_INS = {pa.float64(): "NaN", pa.int64(): str(LEAST_INT8), TIMESTAMPTZ: "-in
 
 
 def fix_rows(fixes: pa.Table) -> pa.Table:
-    """FIX_COLUMNS as the extension names and types them."""
-    ids = fixes["vehicle_id"]
+    """The measured columns, as the extension names and types them."""
+    columns = {
+        "vehicle_id": _as_names(fixes["vehicle_id"]),
+        "ts": fixes["ts"],
+        "geom": points.to_wkb(fixes["lon"], fixes["lat"]),
+        "speed_kmh": fixes["speed_kmh"],
+        "heading_deg": fixes["heading_deg"],
+    }
+    if "accuracy_m" in fixes.column_names:
+        columns["accuracy_m"] = fixes["accuracy_m"].cast(pa.float64())
+    if "trip_key" in fixes.column_names:
+        columns["trip_key"] = _as_names(fixes["trip_key"])
+    return pa.table(columns)
+
+
+def _as_names(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(ids.type):  # as pandas has integers with a gap, which must not become 1.2e+14
+        ids = pc.if_else(pc.is_nan(ids), None, ids)
         with suppress(pa.ArrowInvalid):
             ids = ids.cast(pa.int64())
-    return pa.table(
-        {
-            "vehicle_id": storable(ids.cast(pa.string())),
-            "ts": fixes["ts"],
-            "geom": points.to_wkb(fixes["lon"], fixes["lat"]),
-            "speed_kmh": fixes["speed_kmh"],
-            "heading_deg": fixes["heading_deg"],
-        }
-    )
+    return storable(ids.cast(pa.string()))
 
 
 def storable(column: pa.ChunkedArray) -> pa.ChunkedArray:

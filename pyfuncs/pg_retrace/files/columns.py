@@ -12,6 +12,8 @@ from pg_retrace.files.options import ReadOptions, SpeedUnit
 from pg_retrace.files.spatial import CRS_KEY
 
 FIX_COLUMNS = ["vehicle_id", "ts", "lon", "lat", "speed_kmh", "heading_deg"]
+# These follow only where the input has them. Each maps to its part in `names.USUAL`.
+OPTIONAL_COLUMNS = {"accuracy_m": "accuracy", "trip_key": "trip"}
 KMH = {SpeedUnit.KMH: 1.0, SpeedUnit.MPS: 3.6, SpeedUnit.MPH: 1.609344, SpeedUnit.KNOTS: 1.852}
 
 
@@ -33,14 +35,23 @@ def recognise(table: pa.Table, options: ReadOptions, default_vehicle: str) -> Re
         columns.assumptions.append("No column names a vehicle, so each file is one (see --vehicle).")
         vehicle = pa.repeat(default_vehicle, len(table))
     fix = [vehicle, ts, lon, lat, columns.speed_kmh(), columns.heading_deg()]
-    all_names = names.distinct([*FIX_COLUMNS, *columns.unused])
-    fixes = pa.table([*fix, *columns.unused.values()], all_names)
+    optional = {"accuracy_m": columns.accuracy_m(), "trip_key": columns.trip_key()}
+    optional = {name: column for name, column in optional.items() if column is not None}
+    carried = names.distinct(columns.unused, taken=[*FIX_COLUMNS, *OPTIONAL_COLUMNS])
+    fixes = pa.table(
+        [*fix, *optional.values(), *columns.unused.values()], [*FIX_COLUMNS, *optional, *carried]
+    )
     # Rows of units or of totals have no time, and either no vehicle and no position, or an impossible one.
     no_fix = pc.and_(ts.is_null(), pc.coalesce(pc.invert(_on_earth(lon, lat)), nameless))
     if pc.any(no_fix).as_py():
         columns.assumptions.append("Rows with neither a time nor a possible position are left out.")
         fixes = fixes.filter(pc.invert(no_fix))
     return Recognised(fixes, crs, columns.assumptions)
+
+
+def measured_columns(fixes: pa.Table) -> list[str]:
+    """Those that the extension reads."""
+    return [*FIX_COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in fixes.column_names)]
 
 
 class _Columns:
@@ -54,7 +65,7 @@ class _Columns:
         self.assumptions: list[str] = []
         # A column that the user named for one part is not up for another.
         self.named: dict[str, str] = {}
-        for part in ("vehicle", "time", "lon", "lat", "speed", "heading"):
+        for part in ("vehicle", "time", "lon", "lat", "speed", "heading", "accuracy", "trip"):
             wanted = getattr(options, part)
             if wanted and (name := names.find(part, self.unused, wanted)):
                 if name in self.named.values():
@@ -133,6 +144,29 @@ class _Columns:
             degrees = pc.match_substring_regex(self.unused[name].cast(pa.string()), r"^\s*\d\d")
             name = name if pc.any(degrees).as_py() else None
         return numbers.parse(self.unused.pop(name), name) if name else pa.nulls(len(self.table), pa.float64())
+
+    def accuracy_m(self) -> pa.ChunkedArray | None:
+        name = self._find("accuracy")
+        if not name:
+            return None
+        try:
+            metres = numbers.parse(self.unused[name], name)
+        except RetraceError:
+            if "accuracy" in self.named or not names.plain(name).endswith("accuracy"):
+                raise
+            self.assumptions.append(f"Column {name!r} is not all numbers, so it is only carried through.")
+            return None
+        if "accuracy" not in self.named and names.plain(name).endswith("accuracy"):
+            self.assumptions.append(f"Column {name!r} is read as the position's accuracy in metres.")
+        del self.unused[name]
+        return metres
+
+    def trip_key(self) -> pa.ChunkedArray | None:
+        name = self._find("trip")
+        if not name:
+            return None
+        keys = scalars.only(pa.table([self.unused.pop(name)], [name]))[name]
+        return numbers.present(keys) if numbers.is_text(keys) else keys
 
     def _coordinate(self, name: str, hemisphere_part: str, letters: str) -> pa.ChunkedArray:
         values = numbers.parse(self.unused.pop(name), name)

@@ -43,6 +43,16 @@ USUAL = {
     "north_south": ["ns"],
     "speed": [*SPEEDS_WITH_UNIT, "speed", "velocity", "gpsspeed", "spd"],
     "heading": ["headingdeg", "heading", "bearing", "course", "cog", "azimuth", "direction"],
+    # Not `acc`, which to many trackers is the ignition, nor `hAcc`, which u-blox counts in millimetres.
+    "accuracy": [
+        stem + suffix
+        for suffix in ("m", "meters", "metres", "")
+        for stem in (
+            "accuracy",
+            *(kind + "accuracy" for kind in ("horizontal", "gps", "location", "position")),
+        )
+    ],
+    "trip": ["tripkey"],  # Not `trip_id`, which is what restore writes.
 }
 
 

@@ -54,6 +54,8 @@ class ReadOptions:
     lat: str | None = None
     speed: str | None = None
     heading: str | None = None
+    accuracy: str | None = None
+    trip: str | None = None
     speed_unit: SpeedUnit | None = None
     time_unit: TimeUnit | None = None
     date_order: DateOrder | None = None
