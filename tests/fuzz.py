@@ -182,7 +182,7 @@ def fuzz_core(rng, tally):
     if graph:
         prepared = prepare(fixes, graph.origin)
         found = match_plainly(graph, prepared.tracks, prepared.on_map)
-        traversals.breaks(prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
+        traversals.breaks(graph, prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
         seen, cells = road_stats.observe(graph, [(prepared.tracks, found)], clock)
         if rng.random() < 0.1:  # what was learned meets another map
             graph, cells = build(make_roads(rng, origin)[0]), take(cells, slice(0))

@@ -56,5 +56,5 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
         "seconds": passed.seconds.tobytes(),
         "partial": arrays.int8s(passed.partial),
         "confidence": (passed.weight / (1 + tied)).tobytes(),
-        "break_before": arrays.int8s(traversals.breaks(prepared.tracks, found, passed, piece)),
+        "break_before": arrays.int8s(traversals.breaks(streets.graph, prepared.tracks, found, passed, piece)),
     }

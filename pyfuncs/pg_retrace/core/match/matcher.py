@@ -6,13 +6,14 @@ A* search from all of a layer's states at once finds the best way into each stat
 a fixed price, joins any two states, so a fault in the map never forces a detour.
 
 For a fix d metres from a road and at an angle θ to it, and a step of g metres in a straight line and dt
-seconds, which is driven as m = Σ m_r metres over roads r, at most 50 dt + 100:
+seconds, which is driven as m = Σ m_r metres over roads r, at most max(50 dt, 1.3 g) + 100:
 
     state  2.5 ln(1 + (d / NOISE_M)²) + AGAINST_HEADING (1 − cos θ), or OFF_ROAD    (Student's t, 4 degrees)
     way    (Σ detour_r m_r − g + 2 max(g − m, 0)) / (8 + 0.1 g + 0.5 dt) − Σ ln(odds of each turn)
     break  g / 250, plus JUMP from road to road, or EXIT onto or off the roads
 
-The detours and the odds come from the map in `graph.build`, and from history in `streets.lay_over`.
+A way's dt is at most max(300, g / 4). The detours and the odds come from the map in `graph.build`, and from
+history in `streets.lay_over`.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.libc.math import NAN, cos, fabs, isnan, log, sin, sqrt, sqrtf
-from cython.cimports.pg_retrace.core.c_types import Doubles, Floats, Index, Ints
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Floats, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 from cython.cimports.pg_retrace.core.roads.nearby import Finder
 from cython.cimports.pg_retrace.core.roads.records import Entry, Label, Link, Piece, State
@@ -37,6 +38,7 @@ JUMP = cython.declare(cython.double, 16)  # of a break between two roads
 TURN_BACK = cython.declare(cython.double, 6)  # of a U-turn between junctions
 AGAINST_HEADING = cython.declare(cython.double, 2)  # of a road at right angles to the reported heading
 HASTE = cython.declare(cython.double, 1.2)  # overstating the way to go narrows the search at no measured cost
+MAX_SEARCHED = cython.declare(Index, 200_000)  # roads, for one step; a country's map may hold no way at all
 
 # How a state is reached from its parent.
 BREAK = cython.declare(cython.int, -1)
@@ -78,6 +80,15 @@ def end_of_straight(track: Ints, t: Doubles, x: Doubles, y: Doubles, start: Inde
             break
         end += 1
     return end
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def departure(t: Doubles, parked: Bytes, row: Index, next_row: Index) -> float:
+    """When the vehicle left a key's row. The time that it was parked there allows no detour."""
+    while row + 1 < next_row and parked[row] and parked[row + 1]:
+        row += 1
+    return t[row]
 
 
 @cython.final
@@ -223,8 +234,10 @@ class Matcher:
 
         Every cost here leaves out that of driving the straight line, which all ways share.
         """
-        self.straight, self.longest = straight, 50 * seconds + 100
-        self.per_metre = 1 / (8 + 0.1 * straight + 0.5 * seconds)  # longer steps allow longer detours
+        self.straight = straight
+        self.longest = min(max(50 * seconds, 1.3 * straight), 110 * seconds) + 100
+        # Longer steps allow longer detours, but most of a long silence near one place is spent standing.
+        self.per_metre = 1 / (8 + 0.1 * straight + 0.5 * min(seconds, max(300.0, straight / 4)))
         self.per_metre_to_go = HASTE * self.per_metre + 1 / 500  # junctions cost too
         self.beam = 7.0 if seconds < 30 else 4.0  # states this much worse than the best are not searched for
         self.offer_breaks(first)
@@ -287,7 +300,9 @@ class Matcher:
                 cost: cython.float = old.cost + (rest * link.detour - self.straight) * self.per_metre
                 if cost + self.to_go(link) < self.bound:
                     self.push(Entry(cost + self.to_go(link), cost, ~s))
-        while self.heap_size and self.heap[0].priority < self.bound:
+        for _ in range(MAX_SEARCHED):
+            if not (self.heap_size and self.heap[0].priority < self.bound):
+                break
             top = self.heap[0]
             self.drop_top()
             if top.road < 0:
@@ -388,13 +403,14 @@ class Matcher:
             self.add_piece(self.via_roads[at], 0, self.length[self.via_roads[at]])
         return self.add_piece(state.road, 0, offset)
 
-    def match(self, tracks: Tracks, keys: Any) -> tuple[Pieces, Anchors, Array, Array]:
+    def match(self, tracks: Tracks, keys: Any, parked: Bytes) -> tuple[Pieces, Anchors, Array, Array]:
         """The route, and for each anchor its key and its distance from the nearest road (NaN if far)."""
         row: Ints = keys.row
         x: Doubles = keys.x
         y: Doubles = keys.y
         track: Ints = keys.track
         t: Doubles = keys.t
+        row_t: Doubles = tracks.t
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
         n: Index = row.shape[0]
@@ -425,7 +441,7 @@ class Matcher:
                         self.offer(k, EXIT / 2 * (k == count), -1, BREAK)
                 else:
                     straight = sqrt((x[goal] - x[last]) ** 2 + (y[goal] - y[last]) ** 2)
-                    self.connect(previous, straight, t[goal] - t[last])
+                    self.connect(previous, straight, t[goal] - departure(row_t, parked, row[last], i))
                 stored = self.state_count
                 leader = self.close_layer(count)
                 state = self.states[leader]

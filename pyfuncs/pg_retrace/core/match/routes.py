@@ -19,6 +19,7 @@ class Match(NamedTuple):
     pieces: Pieces
     anchors: Anchors
     start: Array  # where each piece starts along the route line
+    speed: Array  # of each piece's road, by the map
     line: RouteLine
     along: Array  # for each row: its place along the route line, if it has a position and that is on a road,
     node: Array  # the node before that place,
@@ -32,7 +33,7 @@ def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Matc
     """Matches the tracks that are on the graph's plane."""
     all_keys, parked = stays.find(tracks)
     keys = all_keys if np.count_nonzero(on_map) == len(on_map) else take(all_keys, on_map[all_keys.track])
-    pieces, anchors, used, distance = matcher.match(tracks, keys)
+    pieces, anchors, used, distance = matcher.match(tracks, keys, parked.view(np.uint8))
     shifted = is_shifted(graph, matcher.finder, keys, used, distance, len(on_map))
     if np.count_nonzero(shifted):  # matching again without them is simpler than cutting their pieces out
         return match(graph, matcher, tracks, on_map & ~shifted)._replace(shifted=shifted)
@@ -46,13 +47,23 @@ def follow(
     line, first_node = route_line.lay(graph, pieces)
     along, node, part = route_line.place(tracks, anchors, line, pieces, first_node)
     start = line.along.take(first_node)
-    return Match(pieces, anchors, start, line, along, node, part, parked, keys, shifted)
+    return Match(
+        pieces, anchors, start, graph.speed.take(pieces.road), line, along, node, part, parked, keys, shifted
+    )
 
 
 def entry_times(found: Match, t: Array) -> Array:
     """When each piece was entered, at an even pace between the placed rows."""
     placed = found.part >= 0
     return np.asarray(np.interp(found.start, found.along[placed], t[placed]))
+
+
+def map_seconds(found: Match, along: Array) -> Array:
+    """How long it takes to these places from the start of the route line, at the map's speeds."""
+    if not len(found.start):
+        return np.zeros(len(along))
+    ends = np.append(found.start, found.line.along[-1])
+    return np.asarray(np.interp(along, ends, np.append(0, (np.diff(ends) / found.speed).cumsum())))
 
 
 _plain: list[tuple[Graph, Matcher]] = []

@@ -5,14 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import take
+from pg_retrace.core.match import credible
 from pg_retrace.core.match.matcher import Matcher
 from pg_retrace.core.match.routes import Match, match
 from pg_retrace.core.match.traversal_times import Timer
 from pg_retrace.core.roads.graph import FERRY, Graph
+from pg_retrace.core.roads.nearby import Finder
 from pg_retrace.core.schema import Array, Tracks
 from pg_retrace.core.traffic.streets import Traffic
 
 BREAKS = ("silence", "off_road", "disconnected")
+ON_ROAD_M = 20.0
 RIVAL_COST = 1.5  # minus log odds
 
 
@@ -22,7 +25,7 @@ class Traversals(NamedTuple):
     entered: Array
     exited: Array
     metres: Array
-    seconds: Array  # without the time spent parked
+    seconds: Array  # without halts
     partial: Array  # the vehicle was seen on only a part of the road
     weight: Array  # how sure the road and its speed are, from 0 to 1
 
@@ -34,8 +37,9 @@ def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]
     """The traversals in driving order, and the piece behind each."""
     road = found.pieces.road
     length, timed = graph.length.take(road), Traversals(*(np.empty(len(road), one.dtype) for one in NONE))
-    piece = Timer(tracks, found).time(found, length, timed).nonzero()[0]
-    timed.weight[graph.kind.take(road) == FERRY] = 0
+    is_driven, support = Timer(tracks, found).time(found, length, timed)
+    piece = is_driven.nonzero()[0]
+    timed.weight[(graph.kind.take(road) == FERRY) | ~credible.judge(graph, road, timed, support)] = 0
     metres = timed.metres * (graph.metres.take(road) / np.maximum(length, 1e-9))
     return take(timed._replace(road_id=graph.road_id.take(road), metres=metres), piece), piece
 
@@ -58,11 +62,19 @@ def rivalled(graph: Graph, traffic: Traffic, tracks: Tracks, on_map: Array, foun
     return unseen & ~np.isin(pieces.road, again.pieces.road)
 
 
-def breaks(tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Array:
+def breaks(graph: Graph, tracks: Tracks, found: Match, passed: Traversals, piece: Array) -> Array:
     """For each traversal: 0 if it joins the one before, or else 1 + the index of the cause in BREAKS."""
     part = found.pieces.part[piece]
-    off_road_so_far = np.cumsum((found.part < 0) & ~np.isnan(tracks.x))
+    unplaced = ((found.part < 0) & ~np.isnan(tracks.x)).nonzero()[0]
+    # A single key that lies on a road was left unplaced only because the map does not join that road up.
+    signs = np.zeros(len(tracks.t), int)
+    signs[found.anchors.row[found.anchors.piece < 0]] = 1
+    signs[
+        unplaced[Finder(graph).distances(tracks.x[unplaced], tracks.y[unplaced], ON_ROAD_M) >= ON_ROAD_M]
+    ] = 2
     placed = (found.part >= 0).nonzero()[0]
-    off_road_before = off_road_so_far[placed[np.searchsorted(found.part[placed], part)]]
-    is_new = [np.diff(column, prepend=column[:1]) != 0 for column in (passed.track, off_road_before, part)]
-    return np.select(is_new, [1, 2, 3], 0)
+    signs_before = signs.cumsum()[placed[np.searchsorted(found.part[placed], part)]]
+    tracks_on, signs_on, parts_on = (
+        np.diff(one, prepend=one[:1]) for one in (passed.track, signs_before, part)
+    )
+    return np.select([tracks_on != 0, signs_on > 1, parts_on != 0], [1, 2, 3], 0)

@@ -17,6 +17,12 @@ CLASS_KMH = {
     "motorway_link": 55, "trunk_link": 45, "primary_link": 40, "secondary_link": 35, "tertiary_link": 35,
     "residential": 25, "living_street": 12, "service": 15, "track": 12, "busway": 40, "ferry": 15,
 }  # fmt: skip
+# The limit of a road that names none, at its most generous. Other classes may have no limit at all.
+LIMIT_KMH = {
+    "trunk": 110, "primary": 90, "secondary": 80, "tertiary": 70,
+    "motorway_link": 100, "trunk_link": 80, "primary_link": 60, "secondary_link": 50, "tertiary_link": 50,
+    "residential": 45, "living_street": 20, "service": 30, "track": 30, "busway": 70,
+}  # fmt: skip
 CLASSES = list(CLASS_KMH)
 FERRY = CLASSES.index("ferry")
 MAX_TURNS_PER_ROAD = 50
@@ -45,6 +51,7 @@ class Graph(NamedTuple):
     metres: Array  # the true length
     length: Array  # that on the plane, in which all offsets are measured
     speed: Array  # m/s, from the class and the limit
+    top_speed: Array  # m/s; nobody drives the road faster
     twin: Array  # the same road in the other direction, or -1
     link: Array  # (roads, 4): the floats of a `Link`, in records.pxd
     first_vertex: Array
@@ -67,6 +74,8 @@ def build(roads: Roads) -> Graph:
     limit_kmh = roads.limit_kmh.clip(3, 200)
     by_class = np.array(list(CLASS_KMH.values()), float)[roads.kind]
     speed = np.where(roads.limit_kmh > 0, np.minimum(np.sqrt(by_class * limit_kmh), limit_kmh), by_class)
+    implied_kmh = np.array([LIMIT_KMH.get(name, np.inf) for name in CLASSES])[roads.kind]
+    top_speed = np.minimum(1.7 * np.where(roads.limit_kmh > 0, limit_kmh, implied_kmh) + 20, 360)
     first_turn, turn_from, turn_to = _turns(roads)
     twin = _twins(first_vertex, x, y, length, turn_from, turn_to)
     turn_cost = _turn_costs(turn_from, turn_to, entering[turn_to] - leaving[turn_from], speed, twin)
@@ -74,8 +83,8 @@ def build(roads: Roads) -> Graph:
     link = np.column_stack([x[last_vertex], y[last_vertex], length, detour]).astype(np.float32)
     return Graph(
         origin, reach, roads.road_id, roads.kind.astype(np.uint8), roads.metres, length,
-        (speed / 3.6).astype(np.float32), twin, link, first_vertex, x, y, offset,
-        first_turn, turn_to, turn_cost, *_grid(x, y, offset, vertex_road, twin),
+        (speed / 3.6).astype(np.float32), (top_speed / 3.6).astype(np.float32), twin, link,
+        first_vertex, x, y, offset, first_turn, turn_to, turn_cost, *_grid(x, y, offset, vertex_road, twin),
     )  # fmt: skip
 
 
