@@ -46,9 +46,12 @@ def restore(
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
     method = Verdict.TGAIN if imputer else Verdict.MOTION
     restored = outcome.report(prepared, tracks, rows, estimate, road, shifted, method)
-    if len(prepared.rows) < len(fixes.t):
+    if prepared.is_rearranged:  # a user's row comes back with its own time
+        restored = restored._replace(t=np.where(restored.added, restored.t, fixes.t[restored.row]))
+    if prepared.is_rearranged or len(prepared.rows) < len(fixes.t):
         restored = concatenate([restored, _left_out(fixes, prepared, restored)])
-        restored = take(restored, np.lexsort((restored.added, restored.t, fixes.vehicle[restored.row])))
+        ties = restored.row + len(fixes.t) * restored.added
+        restored = take(restored, np.lexsort((ties, restored.t, fixes.vehicle[restored.row])))
     outcome.keep_observed(restored, fixes)
     return restored
 

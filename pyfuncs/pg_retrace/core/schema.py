@@ -47,6 +47,10 @@ class Cleaned(NamedTuple):
     track: Array  # -1 outside any
     original: Array  # the row that it duplicates, or else itself
 
+    @classmethod
+    def blank(cls, rows: int) -> "Cleaned":
+        return cls(np.zeros(rows, "u1"), np.zeros(rows, "u1"), np.full(rows, -1, "i4"), np.empty(rows, "i4"))
+
 
 class Tracks(NamedTuple):
     """Cleaned tracks on a plane. Whatever cleaning rejected is missing here."""

@@ -28,6 +28,9 @@ class Verdict(IntEnum):
     MAP_OFFSET = 18
     NO_ROADS = 19
     FERRY = 20
+    # More reasons to reject a position.
+    INACCURATE = 21
+    WRONG_DATE = 22
 
 
 NAMES = tuple(verdict.name.lower() for verdict in Verdict)

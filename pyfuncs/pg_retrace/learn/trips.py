@@ -43,7 +43,7 @@ def extract_trips(fixes: Fixes, graph: Graph | None, is_clean: bool = False) -> 
     found = match_plainly(graph, tracks, prepared.on_map) if graph else None
     keys, parked = (found.keys, found.parked) if found else stays.find(tracks)
     stood = stops.find(tracks, keys, parked)
-    sound = take(fixes, prepared.rows[known])._replace(speed_kmh=tracks.speed[known] * 3.6)
+    sound = take(fixes, prepared.rows[known])._replace(t=tracks.t[known], speed_kmh=tracks.speed[known] * 3.6)
     trips = Trips(
         sound.t[starts[:-1]],
         sound.t[starts[1:] - 1],

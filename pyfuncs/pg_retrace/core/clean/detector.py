@@ -1,18 +1,19 @@
 # cython: infer_types=True
 """The anomaly detector: judges every position and speed, and cuts each vehicle's rows into tracks.
 
-What no vehicle could do is found here. `spikes` and `speeds` then judge what is merely unlikely.
+What no vehicle could do is found here. What is merely unlikely is for the judges, each of which weighs one
+kind of fault against driving, and sees only the fixes that those before it have left.
 """
 
 import cython
 import numpy as np
 from cython.cimports.libc.math import fabs, isfinite, isnan
-from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.clean.motion import QUIET_S, Motion
 from cython.cimports.pg_retrace.core.interrupt import check
-from cython.cimports.pg_retrace.core.sphere import Points
 
 from pg_retrace.core.arrays import run_starts
-from pg_retrace.core.clean import speeds, spikes
+from pg_retrace.core.clean import accuracy, dates, excursions, noise, speeds, spikes, stale
 from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
@@ -21,7 +22,6 @@ MAX_SPEED = 100.0  # m/s
 
 FASTEST = cython.declare(cython.double, MAX_SPEED)
 OVERHANG_S = cython.declare(cython.double, 60)  # how far past its known fixes a track is extrapolated
-ROLLOVER_S = cython.declare(cython.double, 1024 * 7 * 86400)
 LOOKBACK = cython.declare(Index, 32)  # the longest run of wild fixes that one track can bridge
 RESTART = cython.declare(cython.int, 8)  # fewer fixes than this beyond an impossible jump are outliers
 ERRATIC_BOUNCES = cython.declare(cython.int, 5)  # this many jumps out and back, each close behind the last
@@ -34,42 +34,40 @@ INVALID = cython.declare(cython.uchar, Verdict.INVALID)
 NULL_ISLAND = cython.declare(cython.uchar, Verdict.NULL_ISLAND)
 DUPLICATE = cython.declare(cython.uchar, Verdict.DUPLICATE)
 SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
-FROZEN = cython.declare(cython.uchar, Verdict.FROZEN)
-ROLLOVER = cython.declare(cython.uchar, Verdict.ROLLOVER)
 NO_TIME = cython.declare(cython.uchar, Verdict.NO_TIME)
 
 
 @cython.final
 @cython.cclass
-class Cleaner(Points):
-    t: Doubles
-    lon: Doubles
-    lat: Doubles
-    kmh: Doubles
-    position: Bytes
-    speed: Bytes
+class Cleaner(Motion):
     track: Ints
     original: Ints  # the row that speaks for each row's instant
-    sound: Ints  # the current vehicle's rows whose position still stands
-    count: Index
+    count: Index  # of the sound rows
     stride: Doubles  # the longest step by which each row may follow another
     score: Doubles
     parent: Ints
     track_count: cython.int
     max_gap_s: float
+    dates: object
+    inaccurate: object
+    stale: object
+    excursions: object
+    gauge: object
     spikes: object
     speeds: object
 
     def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, max_gap_s: float) -> None:
         n, self.max_gap_s = len(points), max_gap_s
-        self.t, self.lon, self.lat, self.kmh = fixes.t, fixes.lon, fixes.lat, fixes.speed_kmh
-        self.point = points
-        self.position, self.speed = cleaned.position, cleaned.speed
+        shared = fixes, points, cleaned, np.empty(n, np.int32)
+        super().__init__(*shared)
         self.track, self.original = cleaned.track, cleaned.original
-        self.stride, self.score = np.full(n, np.inf), np.empty(n)
-        self.sound, self.parent = np.empty(n, np.int32), np.empty(n, np.int32)
-        self.spikes = spikes.Judge(fixes.t, points, cleaned.position)
-        self.speeds = speeds.Judge(fixes, points, cleaned.track, cleaned.speed)
+        self.stride, self.score, self.parent = np.full(n, np.inf), np.empty(n), np.empty(n, np.int32)
+        self.dates, self.inaccurate = dates.Judge(*shared), accuracy.Judge(*shared)
+        self.stale, self.excursions = stale.Judge(*shared), excursions.Judge(*shared)
+        scatter = np.zeros(n)
+        self.gauge = noise.Gauge(fixes.t, points, fixes.speed_kmh, 3.6, fixes.vehicle, scatter)
+        self.spikes = spikes.Judge(fixes.t, points, scatter, cleaned.position)
+        self.speeds = speeds.Judge(*shared, scatter)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -139,60 +137,8 @@ class Cleaner(Points):
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def find_rollover(self) -> cython.void:
-        """Rejects fixes that carry on from the vehicle's last one, but 1024 weeks earlier."""
-        if self.count < 2:
-            return
-        last = self.sound[self.count - 1]
-        for k in range(self.count):
-            i = self.sound[k]
-            late = self.t[i] + ROLLOVER_S - self.t[last]
-            if late > self.max_gap_s:
-                break
-            if late > 0 and self.metres(last, i) <= FASTEST * late + 50:
-                for m in range(k, self.count):
-                    if self.t[self.sound[m]] < self.t[last] - ROLLOVER_S / 2:
-                        self.position[self.sound[m]] = ROLLOVER
-                break
-        self.drop_rejected()
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def find_frozen(self) -> cython.void:
-        """Runs of one position, during which the speeds show that the vehicle moved.
-
-        A jump after a run is no proof alone: it does not tell when the vehicle set off.
-        """
-        k: Index = 0
-        while k < self.count:
-            first = last = self.sound[k]
-            after = k + 1
-            varied: cython.bint = False
-            claimed: float = 0
-            while after < self.count and self.metres(first, self.sound[after]) == 0:
-                i = self.sound[after]
-                if self.speed[i] == OBSERVED and self.kmh[i] > 5:
-                    claimed += self.kmh[i] / 3.6 * min(self.t[i] - self.t[last], 60.0)
-                    varied = varied or self.kmh[i] != self.kmh[last]
-                last = i
-                after += 1
-            claims_motion: cython.bint = after - k > 2 and claimed > 200
-            stale: cython.bint = claims_motion and (varied or (after == self.count and claimed > 5000))
-            if claims_motion and after < self.count:
-                stale = stale or self.metres(last, self.sound[after]) > claimed / 2
-            for m in range(k, after):
-                i = self.sound[m]
-                if stale and m > k:
-                    self.position[i] = FROZEN
-                if claims_motion and self.speed[i] == OBSERVED:
-                    self.speed[i] = FROZEN
-            k = after
-        self.drop_rejected()
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
     def find_erratic(self) -> cython.void:
-        """Stretches that keep jumping out and back, as when two receivers share one id."""
+        """Stretches that keep jumping out and back, as when a dead receiver shares the id of a live one."""
         bounces = 0
         first: Index = 0
         jump: Index = -LOOKBACK
@@ -295,8 +241,12 @@ class Cleaner(Points):
     @cython.cfunc
     def clean_vehicle(self, first: Index, end: Index) -> None:
         self.judge_values(first, end)
-        self.find_rollover()
-        self.find_frozen()
+        self.dates.judge(self.count, self.max_gap_s, FASTEST)
+        self.drop_rejected()
+        self.inaccurate.judge(self.count)
+        self.drop_rejected()
+        self.stale.judge(self.count)
+        self.drop_rejected()
         self.find_erratic()
         start: Index = 0
         for k in range(1, self.count + 1):
@@ -304,23 +254,29 @@ class Cleaner(Points):
                 self.keep_longest_chain(start, k)
                 start = k
         self.drop_rejected()
+        self.excursions.judge(self.count)
+        self.drop_rejected()
+        self.gauge.measure(self.sound[: self.count])
         start = 0
         for k in range(1, self.count + 1):
-            if k == self.count or not self.joined(k):
+            if (
+                k == self.count
+                or not self.joined(k)
+                or self.t[self.sound[k]] - self.t[self.sound[k - 1]] > QUIET_S
+            ):
                 self.spikes.judge(self.sound[start:k])
                 start = k
         self.drop_rejected()
         self.cut_tracks(first, end)
-        self.speeds.judge(first, end, self.sound[: self.count])
+        self.speeds.judge(first, end, self.count)
 
 
-def clean(fixes: Fixes, points: Array, max_gap_s: float) -> Cleaned:
-    """`points` are the fixes as `sphere.vectors`."""
-    n = len(points)
-    cleaned = Cleaned(np.zeros(n, np.uint8), np.zeros(n, np.uint8), np.full(n, -1, "i4"), np.empty(n, "i4"))
+def clean(fixes: Fixes, points: Array, max_gap_s: float) -> tuple[Cleaned, Array]:
+    """The verdicts, and the speeds that can be used, in m/s. `points` are the fixes as `sphere.vectors`."""
+    cleaned = Cleaned.blank(len(points))
     cleaner = Cleaner(fixes, points, cleaned, max_gap_s)
     starts: cython.longlong[::1] = run_starts(fixes.vehicle)
     for v in range(starts.shape[0] - 1):
         check()
         cleaner.clean_vehicle(starts[v], starts[v + 1])
-    return cleaned
+    return cleaned, cleaner.speeds.usable.base

@@ -5,7 +5,7 @@ Costs are minus log densities. A fix that is kept pays for how far it is from wh
 were heading. A fix that is left out pays for being rare, and for how far it was thrown:
 
     kept      min(ln(ab) + 1.64 (ln(1 + e²/a²) + ln(1 + f²/b²)),  JUMP + ln(1 + e² + f² + ab))
-    left out  RARITY + ln d², if d is beyond NOISE_M and what braking and turning explain
+    left out  RARITY + ln d², if d is beyond the receiver's noise and what braking and turning explain
 
 e and f are its misses along the way and across it. Their scales a and b, of Student's t with 2.3 degrees,
 grow with the step's time and the speed. d is its distance from an even run between the kept fixes around it.
@@ -36,6 +36,7 @@ class Judge:
 
     t: Doubles
     point: cython.double[:, ::1]
+    noise: Doubles
     verdict: Bytes
     row: cython.p_int
     toll: cython.double[:, ::1]  # for each fix and each stride to it: the cost of the fixes left out,
@@ -43,8 +44,8 @@ class Judge:
     before: cython.uchar[:, ::1]  # and the stride before that one
     contested: Bytes  # for each fix: whether its cost depends on what is left out
 
-    def __init__(self, t: Array, points: Array, verdict: Array) -> None:
-        self.t, self.point, self.verdict = t, points, verdict
+    def __init__(self, t: Array, points: Array, noise: Array, verdict: Array) -> None:
+        self.t, self.point, self.noise, self.verdict = t, points, noise, verdict
         n: Index = len(t)
         self.toll, self.total = np.empty((n, STRIDES)), np.empty((n, STRIDES + 1))
         self.before, self.contested = np.empty((n, STRIDES), np.uint8), np.empty(n + 1, np.uint8)
@@ -61,7 +62,7 @@ class Judge:
             step, span = self.point[i, k] - self.point[a, k], self.point[b, k] - self.point[a, k]
             squared += (step - share * span) ** 2
         # Within what ordinary braking and turning explain, a fix is not even suspected.
-        explained = max(NOISE_M, min(0.7 * abs(before * after), 48 * abs(share * after)))
+        explained = max(NOISE_M, 5 * self.noise[i], min(0.7 * abs(before * after), 48 * abs(share * after)))
         return RARITY + logf(squared) if squared > explained * explained else NEVER
 
     @cython.cfunc

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints, Longs
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
 
+from pg_retrace.core.clean.noise import Gauge
 from pg_retrace.core.schema import Array, Tracks
 
-STAY_RADIUS_M = cython.declare(cython.double, 45)
+STAY_RADIUS_M = cython.declare(cython.double, 45)  # or three times the noise, if that is more
+SETTLED_S = cython.declare(cython.double, 1200)  # later fixes do not move a key, so that it lasts
 PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
 KEY_SPACING_M = cython.declare(cython.double, 40)
 LONG_STEP_S = cython.declare(cython.double, 20)
@@ -31,7 +33,9 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
-    known: Longs = (~np.isnan(tracks.x)).nonzero()[0]
+    known: Ints = (~np.isnan(tracks.x)).nonzero()[0].astype(np.int32)
+    noise: Doubles = np.zeros(t.shape[0])
+    Gauge(t, np.stack((tracks.x, tracks.y), 1), tracks.speed, 1, track, noise).measure(known)
     n: Index = known.shape[0]
     rows, xs, ys = np.empty(n, np.int32), np.empty(n), np.empty(n)
     key_row: Ints = rows
@@ -44,22 +48,28 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
     scanned: Index = 0
     arrival: Index = -1  # the first fix of the stay that was found last
     last: Index = 0
-    cx = cy = seconds = 0.0
+    cx = cy = stay_x = stay_y = seconds = radius = 0.0
     newest: Index = -1  # the last key and the one before it, in `known`, if both are of this drive
     older: Index = -1
     while k < n:
         i: Index = known[k]
         if k >= scanned:
             cx, cy, last, members, strays = x[i], y[i], k, 1, 0
+            stay_x, stay_y, radius = cx, cy, max(STAY_RADIUS_M, 3 * noise[i])
             for m in range(k + 1, n):
                 j = known[m]
                 if track[j] != track[i] or strays > 2:
                     break
                 squared = (x[j] - cx) ** 2 + (y[j] - cy) ** 2
-                if squared < STAY_RADIUS_M**2:
+                if squared < radius**2:
                     members += 1
                     cx, cy, last, strays = cx + (x[j] - cx) / members, cy + (y[j] - cy) / members, m, 0
-                elif squared > (2 * STAY_RADIUS_M) ** 2 and t[j] - t[known[m - 1]] > 5:
+                    radius = max(radius, 3 * noise[j])
+                    if t[j] - t[i] <= SETTLED_S:
+                        stay_x, stay_y = cx, cy
+                elif noise[j] > 0 and squared < max(6 * noise[j], 2 * radius) ** 2:
+                    continue  # the fixes around it show that the vehicle stood
+                elif squared > (2 * radius) ** 2 and t[j] - t[known[m - 1]] > 5:
                     break  # only a dense log can tell so wild a stray from a short drive
                 else:
                     strays += 1
@@ -68,13 +78,13 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
             if seconds >= PARKED_S or (seconds >= 45 and members >= 30):
                 arrival, scanned = k, last + 1
                 while t[known[arrival]] - t[i] < 20 and (
-                    (x[known[arrival]] - cx) ** 2 + (y[known[arrival]] - cy) ** 2 > (STAY_RADIUS_M / 2) ** 2
+                    (x[known[arrival]] - stay_x) ** 2 + (y[known[arrival]] - stay_y) ** 2 > (radius / 2) ** 2
                 ):
                     arrival += 1  # these fixes are of the approach
         if k == arrival:
             if seconds >= PARKED_S:
                 parked[i : known[last] + 1] = True
-            key_row[count], key_x[count], key_y[count] = i, cx, cy
+            key_row[count], key_x[count], key_y[count] = i, stay_x, stay_y
             count += 1
             k, newest, older = last + 1, -1, -1
             continue

@@ -1,0 +1,188 @@
+# cython: infer_types=True
+"""Finds runs of fixes in the wrong place, as at a phone mast: the log leaps there and leaps back.
+
+The log is cut into runs at its leaps. Of all ways to leave runs out, the one that costs least wins:
+
+    a step between kept runs   its surprise
+    a run of n left out        FAULT − 1 + 0.8 ln(1 + n), and FAULT more if it moves
+    an absence of s seconds    s / 600, less HOMING / (1 + (leg / 300 s)²) if the vehicle stands at one spot
+                               before and after, and less HOMING if it was at exactly that far point before
+
+A drive seldom ends on the spot where it began with no fix on the way, unless a leg had time for that.
+"""
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import log1p
+from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
+from cython.cimports.pg_retrace.core.clean.motion import FAULT, QUIET_S, Motion
+
+from pg_retrace.core.schema import Array, Cleaned, Fixes
+from pg_retrace.core.verdicts import Verdict
+
+LEAP_M = cython.declare(cython.double, 100)
+HOMING = cython.declare(cython.double, 8)
+NEARBY = cython.declare(Index, 8)  # the runs, or the fixes, on either side that are looked at
+NEVER = cython.declare(cython.double, 1e30)
+SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
+
+
+@cython.final
+@cython.cclass
+class Judge(Motion):
+    """Fixes are named by their place in `sound`."""
+
+    count: Index
+    runs: Index
+    start: Ints  # of each run
+    is_spot: Bytes  # whether it stays in one place, and reports no speed
+    total: Doubles  # the least cost up to it,
+    parent: Ints  # and the run that is then kept before it
+
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array) -> None:
+        super().__init__(fixes, points, cleaned, sound)
+        n: Index = len(points)
+        self.start, self.parent = np.empty(n + 1, np.int32), np.empty(n, np.int32)
+        self.is_spot, self.total = np.empty(n, np.uint8), np.empty(n)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def apart(self, k: Index, m: Index) -> float:
+        return self.metres(self.sound[k], self.sound[m])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def speed_along(self, k: Index, m: Index, metres: float) -> float:
+        """The higher of the speeds just before k and just after m, in the direction from k to m."""
+        a, b = self.sound[k], self.sound[m]
+        before, after = self.sound[max(k - 1, 0)], self.sound[min(m + 1, self.count - 1)]
+        arriving = self.dot(before, a, a, b) / (self.t[a] - self.t[before] + 1e-9)
+        leaving = self.dot(b, after, a, b) / (self.t[after] - self.t[b] + 1e-9)
+        return max(arriving, leaving, 0.0) / (metres + 1e-9)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def step(self, k: Index, m: Index) -> float:
+        a, b, metres = self.sound[k], self.sound[m], self.apart(k, m)
+        along = self.speed_along(k, m, metres)
+        return self.surprise(metres - self.blur(a, b), self.t[b] - self.t[a], along, along)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_leap(self, k: Index) -> cython.bint:
+        """Whether the step to fix k is long, and the steps beside it do not lead that way as fast."""
+        a, b = self.sound[k - 1], self.sound[k]
+        if self.dot(a, b, a, b) < LEAP_M * LEAP_M:
+            return False
+        metres = self.metres(a, b)
+        return metres > 2 * self.speed_along(k - 1, k, metres) * (self.t[b] - self.t[a])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def company(self, k: Index, around: Index, radius: float) -> Index:
+        """How many fixes of about that time lie at the place of fix k."""
+        count: Index = 0
+        for m in range(max(around - 2 * NEARBY, 0), min(around + 2 * NEARBY, self.count)):
+            count += self.apart(k, m) < radius
+        return count
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def recurs(self, r: Index) -> cython.bint:
+        here = self.sound[self.start[r]]
+        for other in range(max(r - NEARBY, 0), min(r + NEARBY + 1, self.runs)):
+            if other != r and self.is_copy(here, self.sound[self.start[other]]):
+                return self.grain(here, here) == 0
+        return False
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def home_radius(self, a: Index, out: Index, back: Index, b: Index) -> float:
+        """How near two rows must be to count as one spot, beside the leaps from a and to b."""
+        return min(max(min(self.metres(a, out), self.metres(back, b)) / 5, LEAP_M / 2), 1.5 * LEAP_M)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def absence(self, before: Index, after: Index) -> float:
+        """The cost of leaving out the runs between these two."""
+        k, m = self.start[before + 1] - 1, self.start[after]
+        a, out, back, b = self.sound[k], self.sound[k + 1], self.sound[m - 1], self.sound[m]
+        seconds, out_m, back_m = self.t[b] - self.t[a], self.metres(a, out), self.metres(back, b)
+        cost: float = seconds / 600
+        spots: cython.bint = True
+        for r in range(before + 1, after):
+            cost += FAULT - 1 + 0.8 * log1p(self.start[r + 1] - self.start[r]) + FAULT * (not self.is_spot[r])
+            spots = spots and self.is_spot[r]
+        radius = self.home_radius(a, out, back, b)
+        if spots and self.metres(a, b) < radius:
+            home = self.company(k, k, radius) + self.company(k, m, radius)
+            away = self.company(k + 1, k, radius) + self.company(k + 1, m, radius)
+            if home >= 2 * NEARBY or home > max(away, NEARBY):
+                leg_s = max(self.t[out] - self.t[a], self.t[b] - self.t[back])
+                homing = HOMING / (1 + (leg_s / 300) ** 2) + HOMING * self.recurs(before + 1)
+                return cost - (homing if home > away else 0)
+        # Two leaps that do not undo each other are gaps in the log, and what lies between them is sound.
+        undone: cython.bint = self.dot(a, out, back, b) < -0.8 * max(out_m, back_m) ** 2
+        is_aside: cython.bint = spots and out_m + back_m > 1.05 * self.metres(a, b)
+        return cost if (undone or is_aside) and seconds < 2 * QUIET_S else NEVER
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_brief(self, before: Index, after: Index) -> cython.bint:
+        """A few fixes in the midst of a drive are left to `spikes`, which knows more about turns."""
+        k, m = self.start[before + 1] - 1, self.start[after]
+        a, out, back, b = self.sound[k], self.sound[k + 1], self.sound[m - 1], self.sound[m]
+        is_quick: cython.bint = self.t[b] - self.t[a] < 4.5 * min(
+            self.t[out] - self.t[a], self.t[b] - self.t[back]
+        )
+        return m - k <= 4 and is_quick and self.metres(a, b) > self.home_radius(a, out, back, b)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def reject(self, r: Index) -> cython.void:
+        for k in range(self.start[r], self.start[r + 1]):
+            self.position[self.sound[k]] = SPIKE
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def judge_end(self, end: Index, inward: Index) -> cython.void:
+        """The log's first or last run has only one leap, and is wrong if it lies where a wrong one does."""
+        if not self.is_spot[end] or self.start[end + 1] - self.start[end] > NEARBY:
+            return
+        for nth in range(2, min(NEARBY, self.runs)):
+            k = self.start[end + inward * nth]
+            if self.position[self.sound[k]] == SPIKE and self.apart(k, self.start[end]) < LEAP_M:
+                self.reject(end)
+
+    def judge(self, count: Index) -> None:
+        self.count, self.runs = count, 0
+        for k in range(count):
+            if k == 0 or self.is_leap(k):
+                self.start[self.runs], self.is_spot[self.runs] = k, True
+                self.runs += 1
+            r = self.runs - 1
+            if self.is_spot[r]:
+                self.is_spot[r] = self.apart(self.start[r], k) < 2 * LEAP_M and not self.says_moving(
+                    self.sound[k]
+                )
+        self.start[self.runs] = count
+        if self.runs < 3:
+            return
+        self.total[0] = 0
+        for r in range(1, self.runs):
+            first = self.start[r]
+            self.total[r], self.parent[r] = self.total[r - 1] + self.step(first - 1, first), r - 1
+            for before in range(r - 2, max(r - NEARBY // 2 - 2, -1), -1):
+                cost = self.total[before] + self.absence(before, r)
+                if cost < self.total[r]:
+                    cost += self.step(self.start[before + 1] - 1, first)
+                if cost < self.total[r]:
+                    self.total[r], self.parent[r] = cost, before
+        r = self.runs - 1
+        while r > 0:
+            for wrong in range(self.parent[r] + 1, r):
+                if not self.is_brief(self.parent[r], r):
+                    self.reject(wrong)
+            r = self.parent[r]
+        self.judge_end(0, 1)
+        self.judge_end(self.runs - 1, -1)
