@@ -367,7 +367,11 @@ def test_two_receivers_under_one_id_are_never_joined(db, other):
         assert len(kept) >= 0.85 * 8 / 9 * len(ours)
         assert len(set(kept)) == len(dict(kept))
         assert other == "driving" or not any(dict(kept).values())
-    assert learn(db, traces)["spike"] >= 0.85 * 8 / 9 * len(ours)
+    reasons = learn(db, traces)
+    if other == "frozen":
+        assert reasons["spike"] >= 0.85 * 8 / 9 * len(ours)
+    else:
+        assert reasons == {"learned": len(traces[-1])}
     assert not [ends for ends in links(streets, cube(db)) if 1600 < ends[1][0] < 4000]
     assert np.median([cell.speed_kmh for cell in cube(db)]) == pytest.approx(40, rel=0.05)
     # Where two minutes hide two corners, a short cut a block inside the ring is as likely as the truth.

@@ -136,6 +136,15 @@ def test_a_row_between_fixes_up_to_2_hours_apart_is_filled(town, trace):
 def test_no_impossible_speed(town, trace, every):
     rows = [row for row in restore(town, trace, every) if row.trip_id]
     assert all(0 <= row.speed_kmh <= 360 for row in rows if row.speed_kmh is not None)
+
+
+@QUICK
+@given(
+    trace=dirty_traces([harm for harm in HARMS if harm not in (stop_clock, hurry_clock)]),
+    every=st.sampled_from([None, "2 s"]),
+)
+def test_no_impossible_step_where_the_times_are_right(town, trace, every):
+    rows = [row for row in restore(town, trace, every) if row.trip_id]
     trip, t, x, y = (
         np.array([(row.trip_id, row.ts.timestamp(), row.x, row.y) for row in rows]).reshape(-1, 4).T
     )
