@@ -29,8 +29,7 @@ from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
 from pg_retrace.errors import RetraceError
-from pg_retrace.learn import fit
-from pg_retrace.learn.trips import extract_trips
+from pg_retrace.learn import day, fit
 from pg_retrace.server import wire
 from pg_retrace.simulate.town import to_degrees
 from pg_retrace.store import model, path, route, track
@@ -126,7 +125,7 @@ def make_vehicle(rng, number, roads, lines, origin):
 def check_restored(fixes, restored):
     supplied = np.sort(restored.row[~restored.added])
     assert np.array_equal(supplied, np.arange(len(fixes.t))), "not one row out for each row in"
-    in_trip = restored.trip >= 0
+    in_trip = (restored.trip >= 0) | np.isin(restored.position_source, [Verdict.ROAD, Verdict.MOTION])
     assert (np.abs(restored.lat[in_trip]) <= 90).all() and np.isfinite(restored.lon[in_trip]).all(), (
         "a hole is left"
     )
@@ -140,22 +139,26 @@ def check_restored(fixes, restored):
 def check_extracted(fixes, extracted):
     assert extracted.verdicts.sum() == len(fixes.t), "a fix is not accounted for"
     passed = extracted.traversals
-    assert all(np.isfinite(column).all() for column in (*passed, *extracted.trips)), "not a number"
+    legs = extracted.legs._replace(key=0)
+    assert all(np.isfinite(column).all() for column in (*passed, *legs, *extracted.stops)), "not a number"
+    assert (legs.ended >= legs.started).all() and (legs.metres > -1e-6).all(), "a leg runs backward"
     assert (passed.exited >= passed.entered).all() and (passed.metres >= 0).all(), "driven backwards"
     assert ((passed.weight >= 0) & (passed.weight <= 1)).all(), "a weight is no share"
 
 
-def check_path(fixes, stored_route, graph):
-    lon, lat, t = path.trip_path(fixes, stored_route, graph)
+def check_path(stored_track, stored_route, graph):
+    lon, lat, t = path.Drawer(graph).between(
+        [stored_track], [stored_route or b""], np.array([-np.inf, np.inf]), *np.full((2, 2), np.nan)
+    )
     assert np.isfinite(lon + lat).all() and (np.diff(t) > 0).all(), "a path is broken"
 
 
 def fuzz_path(rng, stored, graph):
     """A reader can pass any bytes for a track and its route."""
     for _ in range(3):
-        check_path(track.unpack([stored.track]), mutated(rng, stored.route or b""), graph)
+        check_path(stored.track, mutated(rng, stored.route or b""), graph)
         with contextlib.suppress(RetraceError):
-            check_path(track.unpack_checked(mutated(rng, stored.track)), pick(rng, stored.route, None), graph)
+            check_path(mutated(rng, stored.track), pick(rng, stored.route, None), graph)
 
 
 def fuzz_core(rng, tally):
@@ -167,28 +170,41 @@ def fuzz_core(rng, tally):
     )
     clock = pick(rng, Clock(), Clock("Asia/Kathmandu", 300), Clock("Europe/Berlin", 1800))
 
-    extracted = extract_trips(fixes, graph)
-    check_extracted(fixes, extracted)
-    for stored in list(map(track.Stored, extracted.tracks, extracted.routes))[:3]:
-        check_path(track.unpack([stored.track]), stored.route, graph)
+    middle = np.median(fixes.t[np.isfinite(fixes.t)]) if np.isfinite(fixes.t).any() else 0
+    span = pick(
+        rng,
+        *[day.Span(-np.inf, np.inf)] * 4,
+        day.Span(middle, middle + 86_400),
+        day.Span(middle - 86_400, middle),
+    )
+    extracted = day.extract(fixes, prepare(fixes, graph.origin if graph else None), graph, span)
+    check_extracted(take(fixes, span.holds(fixes.t)), extracted)
+    for stored in extracted.stored[:3]:
+        if (
+            abs(track.order(stored)[0]) > track.LATEST_S / 2
+        ):  # no source has such times, and a path refuses them
+            continue
+        check_path(stored.track, stored.route, graph)
         fuzz_path(np.random.default_rng(list(stored.track[:40])), stored, graph)
     fitted = model.Model()
-    if extracted.tracks and rng.random() < 0.05:
-        fitted = model.loads(
-            fit.fit(list(map(track.Stored, extracted.tracks, extracted.routes)), graph, clock)
-        )
+    if extracted.stored and rng.random() < 0.05:
+        fitted = model.loads(fit.fit(extracted.stored, graph, clock))
         tally["fits"] += 1
     streets = None
     if graph:
         prepared = prepare(fixes, graph.origin)
         found = match_plainly(graph, prepared.tracks, prepared.on_map)
-        traversals.breaks(graph, prepared.tracks, found, *traversals.find(graph, prepared.tracks, found))
+        passed, piece = traversals.find(graph, prepared.tracks, found)
+        traversals.breaks(graph, prepared.tracks, found, passed, piece)
+        tally["traversals"] += len(piece)
         seen, cells = road_stats.observe(graph, [(prepared.tracks, found)], clock)
         if rng.random() < 0.1:  # what was learned meets another map
             graph, cells = build(make_roads(rng, origin)[0]), take(cells, slice(0))
-        if extracted.tracks:
-            stored = prepare_sound(track.unpack(extracted.tracks), graph.origin)
-            if again := route.unpack(extracted.routes, graph, stored.tracks, stored.on_map):
+        if extracted.stored:
+            stored = prepare_sound(track.unpack([one.track for one in extracted.stored]), graph.origin)
+            if again := route.unpack(
+                [one.route for one in extracted.stored], graph, stored.tracks, stored.on_map
+            ):
                 road_stats.observe(graph, [(stored.tracks, again)], clock)
         streets = Streets.learn(graph, road_stats.merge([seen]), road_stats.merge_cells([cells]), clock.bins)
         for row in rng.integers(len(fixes.t), size=5):
@@ -200,7 +216,6 @@ def fuzz_core(rng, tally):
     check_restored(fixes, restored)
     tally.update(
         fixes=len(fixes.t),
-        traversals=len(extracted.traversals.track),
         restored_on_roads=int((restored.position_source == Verdict.ROAD).sum()),
     )
 

@@ -7,8 +7,13 @@ from pg_retrace.simulate.town import Town
 TOWN = Town(6)
 
 LEARNED = {
-    "trips": """SELECT vehicle_id, started_at, ended_at, fixes, metres, stops, stopped_s, md5(track)
-        FROM retrace._trips""",
+    "tracks": "SELECT vehicle_id, started_at, ended_at, fixes, md5(track) FROM retrace._track_bytes",
+    "trips": """SELECT vehicle_id, started_at, ended_at, trip_key, fixes, metres, bridged_metres, stops,
+        stopped_s, start_lon, end_lat FROM retrace.trips""",
+    "stops": """SELECT stops.vehicle_id, arrived_at, departed_at, inferred, geom, started_at
+        FROM retrace.stops LEFT JOIN retrace.trips USING (trip_id)""",
+    "days": """SELECT vehicle_id, date, local_start, local_end, trips, metres, driving_s, stops, stopped_s,
+        fixes FROM retrace.vehicle_days""",
     "traversals": """SELECT vehicle_id, entered_at, ordinal, road_id, exited_at,
         metres, seconds, partial, weight FROM retrace.traversals""",
     "tdc_daily": "SELECT * FROM retrace.tdc_daily",

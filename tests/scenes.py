@@ -77,7 +77,7 @@ def assert_route(db, streets, trace, junctions):
 
 
 def trips(db):
-    return select(db, "(SELECT * FROM retrace._trips ORDER BY vehicle_id::int, started_at) AS trips")
+    return select(db, "(SELECT * FROM retrace.trips ORDER BY vehicle_id::int, started_at) AS trips")
 
 
 def cube(db):

@@ -11,6 +11,7 @@ INSERT INTO retrace._state DEFAULT VALUES;
 CREATE TABLE retrace._settings (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     timezone text,
-    bin interval CHECK (bin BETWEEN '5 min' AND '60 min')
+    bin interval CHECK (bin BETWEEN '5 min' AND '60 min'),
+    max_gap interval CHECK (max_gap BETWEEN '5 min' AND '12 h')
 );
 SELECT pg_extension_config_dump('retrace._settings', '');

@@ -16,7 +16,7 @@ VALUES ('vehicle_id', retrace._vehicle_types(), 'text, an integer or a uuid', fa
        ('geom', '{geometry, geography}', 'geometry or geography', false),
        ('fix_id', '{int2, int4, int8, numeric}', 'an integer', true)
 UNION ALL
-VALUES ('trip_key', retrace._vehicle_types() || 'float8'::regtype, 'text, a number or a uuid', true)
+VALUES ('trip_key', retrace._vehicle_types(), 'text, an integer or a uuid', true)
 UNION ALL
 SELECT unnest(array_remove(retrace._readings(), 'trip_key')), '{float8, float4, numeric, int2, int4, int8}', 'a number', true;
 
@@ -40,13 +40,28 @@ CREATE OR REPLACE FUNCTION retrace._reading(value numeric) RETURNS float8 LANGUA
 RETURN CASE WHEN abs(value) < 1e-300 THEN 0 WHEN abs(value) > 1e300 AND value <> 'NaN' THEN sign(value)::float8 * 'Infinity'
             ELSE value::float8 END;
 
--- The number that stands for a trip's key in the core. A float8 holds it exactly.
+-- The number that stands for a trip's key in the core. A float8 holds it exactly. 0 is none.
 CREATE OR REPLACE FUNCTION retrace._key_number(key text) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN (hashtextextended(nullif(key, '') COLLATE "C", 0) >> 12)::float8;
+RETURN coalesce(hashtextextended(nullif(key, '') COLLATE "C", 0) >> 12, 0)::float8;
 
 -- The expression that gives the core a reading, from one that gives the user's value.
 CREATE OR REPLACE FUNCTION retrace._read_as(reading text, value text) RETURNS text LANGUAGE sql STABLE
-RETURN format(CASE reading WHEN 'trip_key' THEN 'retrace._key_number(%s::text)' ELSE 'retrace._reading(%s)' END, value);
+RETURN format(CASE WHEN value IS NULL THEN 'NULL::float8'
+                   WHEN reading = 'trip_key' THEN 'retrace._key_number(%s::text)'
+                   WHEN reading = 'accuracy_m' THEN 'nullif(retrace._reading(%s), 0)'  -- as Traccar and Android write "unknown"
+                   ELSE 'retrace._reading(%s)' END, value);
+
+-- A product that overflows is an error.
+CREATE OR REPLACE FUNCTION retrace._times(value float8, factor float8) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN abs(value) < 1e300 THEN value * factor ELSE value END;
+
+-- The km/h in one of a unit, or NULL if that is unknown.
+CREATE OR REPLACE FUNCTION retrace._kmh_in(unit text) RETURNS float8 LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN lower(unit) IN ('km/h', 'kmh', 'kph') THEN 1 WHEN lower(unit) IN ('m/s', 'ms', 'mps') THEN 3.6
+            WHEN lower(unit) = 'mph' THEN 1.609344 WHEN lower(unit) IN ('knots', 'knot', 'kn', 'kt') THEN 1.852 END;
+
+CREATE OR REPLACE FUNCTION retrace._lon_lat(lon float8, lat float8) RETURNS geometry LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN ST_Point(lon, lat, 4326);
 
 -- Longer ids do not fit into an index.
 CREATE OR REPLACE FUNCTION retrace._is_vehicle_id(id text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE

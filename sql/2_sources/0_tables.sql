@@ -4,7 +4,7 @@ CREATE TABLE retrace.sources (
     name text NOT NULL,
     vehicle name NOT NULL,
     ts name NOT NULL,
-    geom name NOT NULL,
+    geom name,
     speed_kmh name,
     heading_deg name,
     triggers boolean NOT NULL,
@@ -17,7 +17,11 @@ CREATE TABLE retrace.sources (
     error_hint text,
     error_code text,
     accuracy_m name,
-    trip_key name
+    trip_key name,
+    lon name,
+    lat name,
+    timezone text,
+    speed_unit text
 );
 -- A regclass whose table is not in a dump would keep all these rows from loading, so the dump has only the name.
 SELECT pg_extension_config_dump('retrace.sources', $$WHERE false UNION ALL
@@ -34,8 +38,8 @@ CREATE TABLE retrace._watched (
     PRIMARY KEY (relation, source_id)
 );
 
--- The unit of work is one vehicle's local day. It is redone whole whenever a fix of it changes,
--- and depends on nothing but its fixes and the roads. That is why increments equal a rebuild.
+-- The unit of work is one vehicle's local day. It is worked out whole whenever a fix of it, or near its
+-- midnights, changes, and depends on nothing but those fixes and the roads. That is why increments equal a rebuild.
 CREATE TABLE retrace._units (
     unit_id bigserial PRIMARY KEY,
     source_id integer NOT NULL,
@@ -46,6 +50,7 @@ CREATE TABLE retrace._units (
     fingerprint bytea,  -- of the fixes as last learned; NULL forces a redo
     extent box,  -- of those fixes, in degrees
     verdicts jsonb,  -- reason -> number of fixes
+    changed_since timestamptz,  -- no earlier fix of its backlog has changed
     UNIQUE (source_id, vehicle_id, date)
 );
 CREATE INDEX _units_backlog ON retrace._units (source_id, date, unit_id) WHERE backlog IS NOT NULL;
@@ -66,6 +71,8 @@ CREATE TABLE retrace._changes (
     vehicle_id text,
     date date,
     fixes bigint,  -- negative if they went
-    timezone text  -- of the date. If it is not the configured one, or NULL, the whole source is read again
+    timezone text,  -- of the date. If it is not the configured one, or NULL, the whole source is read again
+    first_ts timestamptz,  -- this and the next are NULL if not known
+    last_ts timestamptz
 );
 SELECT pg_extension_config_dump('retrace._changes', '');

@@ -3,6 +3,7 @@
 COMMENT ON TABLE retrace.sources IS 'The tables and views that `refresh` learns from, with the names of their columns. Change it with `add_source`, `archive_source` and `remove_source`.';
 COMMENT ON COLUMN retrace.sources.source IS 'NULL if a dump was restored without it.';
 COMMENT ON COLUMN retrace.sources.name IS 'The qualified name when last seen. Another table that takes this name becomes the source.';
+COMMENT ON COLUMN retrace.sources.speed_kmh IS 'The column of speeds, which are in `speed_unit` if that is set.';
 COMMENT ON COLUMN retrace.sources.triggers IS 'Whether `add_source` was allowed to put triggers on it.';
 COMMENT ON COLUMN retrace.sources.watched IS 'The table and those of its partitions whose changes triggers reported at the last refresh. Any other is read every time.';
 COMMENT ON COLUMN retrace.sources.layout IS 'The columns and their types when last read. If they change, the source is read again.';

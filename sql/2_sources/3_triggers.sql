@@ -21,7 +21,7 @@ BEGIN
                 SELECT rows, sign FROM pg_trigger, LATERAL (VALUES (tgoldtable, -1), (tgnewtable, 1)) AS sides (rows, sign)
                 WHERE tgrelid = TG_RELID AND tgname = TG_NAME AND rows IS NOT NULL
             LOOP
-                EXECUTE format('INSERT INTO retrace._changes SELECT $1, vehicle_id, date, $2 * fixes, $3 FROM (%s) AS counted',
+                EXECUTE format('INSERT INTO retrace._changes SELECT $1, vehicle_id, date, $2 * fixes, $3, first_ts, last_ts FROM (%s) AS counted',
                                retrace._count_query(source, quote_ident(side.rows)))
                 USING source.source_id, side.sign, zone;
             END LOOP;
@@ -43,21 +43,23 @@ DECLARE
     source record;
     sign integer;
     vehicle_id text;
-    date date;
+    written text;
+    ts timestamptz;
 BEGIN
     FOR source IN
-        SELECT source_id, vehicle, ts, set_config('timezone', timezone, true), timezone
+        SELECT source_id, vehicle, sources.ts, set_config('timezone', settings.timezone, true) AS timezone, sources.timezone AS own_zone
         FROM retrace._watched JOIN retrace.sources USING (source_id), retrace.settings WHERE relation = TG_RELID
     LOOP
         FOREACH sign IN ARRAY CASE TG_OP WHEN 'INSERT' THEN '{1}' WHEN 'DELETE' THEN '{-1}' ELSE '{-1, 1}'::integer[] END LOOP
             BEGIN
                 EXECUTE format($sql$SELECT CASE WHEN ($1).%1$I IS NOT NULL THEN concat(($1).%1$I) END, nullif(concat(($1).%2$I), '')$sql$,
                                source.vehicle, source.ts)
-                INTO vehicle_id, date USING CASE WHEN sign > 0 THEN NEW ELSE OLD END;
+                INTO vehicle_id, written USING CASE WHEN sign > 0 THEN NEW ELSE OLD END;
+                ts := CASE WHEN source.own_zone IS NULL OR written ~ ':.*[-+]' THEN written::timestamptz ELSE written::timestamp AT TIME ZONE source.own_zone END;
             EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
                 source.timezone := NULL;
             END;
-            INSERT INTO retrace._changes VALUES (source.source_id, vehicle_id, retrace._date_of(date::timestamp), sign, source.timezone);
+            INSERT INTO retrace._changes VALUES (source.source_id, vehicle_id, retrace._date_of(ts), sign, source.timezone, ts, ts);
         END LOOP;
     END LOOP;
     IF NOT FOUND THEN

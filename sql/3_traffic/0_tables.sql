@@ -1,3 +1,6 @@
+-- What each vehicle did. These tables are written in bulk, so they have no foreign keys.
+
+-- Legs: a trip's part in one unit, or what lies between two trips. A trip has the id of its first leg.
 CREATE TABLE retrace._trips (
     trip_id bigserial PRIMARY KEY,
     unit_id bigint NOT NULL,
@@ -9,15 +12,66 @@ CREATE TABLE retrace._trips (
     fixes integer NOT NULL,
     stops integer NOT NULL,
     vehicle_id text NOT NULL,
-    track bytea NOT NULL,  -- the sound fixes, for pg_retrace.store.track
-    route bytea  -- their match, for pg_retrace.store.route. Without it the trip is matched again when it is needed
+    track bytea,  -- this and the next: only as version 0.2.0 stored them, until the unit is learned again
+    route bytea,
+    is_trip boolean NOT NULL DEFAULT true,
+    trip_key text,  -- empty between the user's own trips
+    track_nth integer,
+    bridged_metres float8 NOT NULL DEFAULT 0,
+    traversals integer NOT NULL DEFAULT 0,
+    origin point,
+    destination point,
+    head_id bigint,  -- the trip's first leg, if that is another
+    earlier_traversals integer NOT NULL DEFAULT 0  -- in the legs before this one
 );
 ALTER TABLE retrace._trips ALTER track SET STORAGE EXTERNAL, ALTER route SET STORAGE EXTERNAL;  -- coordinates hardly compress
 CREATE INDEX _trips_unit ON retrace._trips (unit_id);
 CREATE INDEX _trips_vehicle ON retrace._trips (vehicle_id, started_at);
 CREATE INDEX _trips_started ON retrace._trips (started_at);
+CREATE INDEX _trips_whole ON retrace._trips (coalesce(head_id, trip_id));
+CREATE INDEX _trips_with_track ON retrace._trips (unit_id) WHERE track IS NOT NULL;
 SELECT pg_extension_config_dump('retrace._trips', '');
 SELECT pg_extension_config_dump('retrace._trips_trip_id_seq', '');
+
+-- The sound fixes, and their match, for pg_retrace.store. Without a route the track is matched again when it is needed.
+CREATE TABLE retrace._tracks (
+    unit_id bigint,
+    nth integer,
+    started_at timestamptz NOT NULL,
+    ended_at timestamptz NOT NULL,
+    fixes integer NOT NULL,
+    track bytea,  -- NULL while it grows. It then lies in _track_chunks, where a new fix rewrites only the last
+    route bytea,
+    PRIMARY KEY (unit_id, nth)
+);
+ALTER TABLE retrace._tracks ALTER track SET STORAGE EXTERNAL, ALTER route SET STORAGE EXTERNAL;
+CREATE INDEX _tracks_growing ON retrace._tracks (unit_id) WHERE track IS NULL;
+SELECT pg_extension_config_dump('retrace._tracks', '');
+
+CREATE TABLE retrace._track_chunks (unit_id bigint, nth integer, place integer, bytes bytea NOT NULL, PRIMARY KEY (unit_id, nth, place));
+SELECT pg_extension_config_dump('retrace._track_chunks', '');
+
+-- A stop's part in one track and unit. A stop has the id of its first part.
+CREATE TABLE retrace._stops (
+    stop_id bigserial PRIMARY KEY,
+    unit_id bigint NOT NULL,
+    leg_id bigint NOT NULL,
+    arrived_at timestamptz NOT NULL,
+    departed_at timestamptz NOT NULL,
+    place point NOT NULL,
+    source_id integer NOT NULL,
+    opens smallint NOT NULL,  -- this and the next: 1 at an end of its track, 2 at midnight, or else 0
+    closes smallint NOT NULL,
+    inferred boolean NOT NULL,
+    vehicle_id text NOT NULL,
+    head_id bigint  -- the first part, if that is another
+);
+CREATE INDEX _stops_unit ON retrace._stops (unit_id);
+CREATE INDEX _stops_vehicle ON retrace._stops (vehicle_id, arrived_at);
+CREATE INDEX _stops_arrived ON retrace._stops USING brin (arrived_at) WITH (pages_per_range = 32);
+CREATE INDEX _stops_head ON retrace._stops (head_id) WHERE head_id IS NOT NULL;
+SELECT pg_extension_config_dump('retrace._stops', '');
+SELECT pg_extension_config_dump('retrace._stops_stop_id_seq', '');
 
 CREATE TABLE retrace._traversals (
     trip_id bigint NOT NULL,

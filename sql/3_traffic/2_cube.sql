@@ -40,3 +40,30 @@ COMMENT ON COLUMN retrace.tdc.speed_kmh IS 'Distance over time.';
 COMMENT ON COLUMN retrace.tdc.speed_stddev_kmh IS 'The spread of the traversals'' speeds, weighted by their time. NULL for a single traversal.';
 COMMENT ON COLUMN retrace.tdc.metres IS 'The weighted distance.';
 COMMENT ON COLUMN retrace.tdc.seconds IS 'The weighted time.';
+
+CREATE OR REPLACE FUNCTION retrace._python_cube_changes(sign integer, road_id bytea, entered_s bytea, metres bytea, seconds bytea, weight bytea)
+RETURNS bytea[] LANGUAGE plpython3u STABLE STRICT AS $$
+from pg_retrace.server import fold
+return fold.changes(sign, road_id, entered_s, metres, seconds, weight)
+$$;
+
+-- Adds (1) or takes away (-1) some traversals.
+CREATE OR REPLACE FUNCTION retrace._queue_traversals(
+    sign integer, road_id bigint[], entered_s float8[], metres float8[], seconds float8[], weight float8[]) RETURNS void
+LANGUAGE sql STRICT SET search_path FROM CURRENT AS $$
+    INSERT INTO retrace._cube_queue (road_id, day, hour_bin, count, distance, duration, squares)
+    SELECT _int8s(change[1]), _int8s(change[2]), _int8s(change[3]), _int8s(change[4]), _int8s(change[5]), _int8s(change[6]), _int8s(change[7])
+    FROM retrace._python_cube_changes(sign, _bytes(road_id), _bytes(entered_s), _bytes(metres), _bytes(seconds), _bytes(weight)) AS change
+    WHERE change[1] <> '';
+$$;
+
+-- The same for those of some trips, 200 at a time: a row must stay far below 1 GB, even if each trip lasts a day.
+CREATE OR REPLACE FUNCTION retrace._change_cube(trip_ids bigint[], sign integer) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET enable_seqscan = off AS $$
+BEGIN
+    FOR low IN 1 .. coalesce(cardinality(trip_ids), 0) BY 200 LOOP
+        PERFORM retrace._queue_traversals(sign, array_agg(road_id), array_agg(date_part('epoch', entered_at)),
+                                          array_agg(metres::float8), array_agg(seconds::float8), array_agg(weight::float8))
+        FROM retrace._traversals WHERE trip_id = ANY (trip_ids[low:low + 199]);
+    END LOOP;
+END $$;

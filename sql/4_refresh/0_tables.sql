@@ -16,12 +16,20 @@ CREATE UNLOGGED TABLE retrace._packed (
     fixes bigint NOT NULL,
     fingerprint bytea NOT NULL,
     refusal text,  -- why none of its fixes are learned
-    columns bytea  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, each of the readings
+    columns bytea,  -- retrace._bytes of their number, all times, longitudes, latitudes and, if there are any, each of the readings
+    trip_keys text[]
 );
 ALTER TABLE retrace._packed ALTER columns SET STORAGE EXTERNAL;
 
+-- One of the units that `_extract` is given. Without `columns` it is archived.
+CREATE TYPE retrace._unit_input AS (start_s float8, end_s float8, columns bytea, tracks bytea[], keyed_legs float8[]);
+
+-- The vehicles whose legs and stops are yet to be linked, from some time on.
+CREATE TABLE retrace._unlinked (source_id integer NOT NULL, vehicle_id text NOT NULL, since timestamptz NOT NULL);
+SELECT pg_extension_config_dump('retrace._unlinked', '');
+
 CREATE TABLE retrace._chores (
-    chore text PRIMARY KEY CHECK (chore IN ('fit', 'fold', 'tdc', 'warm'))
+    chore text PRIMARY KEY CHECK (chore IN ('fit', 'fold', 'link', 'tdc', 'warm'))
 );
 
 CREATE TABLE retrace.restored_copies (
@@ -42,6 +50,7 @@ CREATE TABLE retrace._uncopied (
     vehicle_id text NOT NULL,
     date date NOT NULL,
     fixes bigint NOT NULL,
+    since timestamptz NOT NULL DEFAULT '-infinity',  -- no earlier fix has changed; infinity if only trips have
     UNIQUE (source_id, vehicle_id, date)
 );
 SELECT pg_extension_config_dump('retrace._uncopied', '');

@@ -3,6 +3,10 @@
 -- A GPS receiver whose week counter has overflowed reports dates that are this many days early.
 CREATE OR REPLACE FUNCTION retrace._rollover_days() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 1024 * 7;
 
+-- Whether a live feed may still be adding to a unit.
+CREATE OR REPLACE FUNCTION retrace._is_recent(unit retrace._units) RETURNS boolean LANGUAGE sql STABLE
+RETURN NOT EXISTS (SELECT FROM retrace._units WHERE (source_id, vehicle_id) = (unit.source_id, unit.vehicle_id) AND date BETWEEN unit.date + 2 AND unit.date + 365);
+
 CREATE OR REPLACE FUNCTION retrace._survey_source(source retrace.sources) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_security = off
 SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
@@ -21,18 +25,26 @@ BEGIN
         UPDATE retrace.sources SET fixes_without_vehicle = 0, fixes_without_time = 0 WHERE source_id = source.source_id;
     END IF;
     WITH doubted AS (
-        UPDATE retrace._units SET backlog = 0
+        UPDATE retrace._units SET backlog = 0, changed_since = '-infinity'
         WHERE unseen <> '{}' AND source_id = source.source_id AND date >= source.archived_before AND date <@ unseen RETURNING unit_id)
     DELETE FROM retrace._packed WHERE unit_id IN (TABLE doubted);
-    UPDATE retrace._units SET backlog = coalesce(backlog, fixes), fingerprint = NULL WHERE source_id = source.source_id AND verdicts ? 'failed';
+    -- Days that failed or that an earlier version stored, and those whose tracks have stopped growing.
+    UPDATE retrace._units AS unit SET backlog = coalesce(backlog, fixes), fingerprint = NULL
+    WHERE source_id = source.source_id AND unit_id = ANY (ARRAY(
+        SELECT unit_id FROM retrace._units WHERE source_id = source.source_id AND verdicts ? 'failed'
+        UNION ALL SELECT unit_id FROM retrace._trips WHERE track IS NOT NULL));
+    UPDATE retrace._units AS unit SET backlog = fixes, fingerprint = '', changed_since = 'infinity'
+    WHERE source_id = source.source_id AND backlog IS NULL AND unit_id = ANY (ARRAY(SELECT unit_id FROM retrace._tracks WHERE track IS NULL))
+      AND NOT retrace._is_recent(unit);
 
     -- One statement, so that the notes taken away and the rows counted belong to the same moment.
     EXECUTE format($sql$
         WITH noted AS (DELETE FROM retrace._changes WHERE source_id = $1 AND timezone = $2 RETURNING *),
         counted AS (
-            SELECT CASE WHEN retrace._is_vehicle_id(vehicle_id) THEN vehicle_id END AS vehicle_id, date, fixes FROM (
+            SELECT CASE WHEN retrace._is_vehicle_id(vehicle_id) THEN vehicle_id END AS vehicle_id, date, fixes, first_ts, last_ts FROM (
                 %s UNION ALL
-                SELECT CASE WHEN $5 = 'bpchar'::regtype THEN rtrim(vehicle_id) ELSE vehicle_id END, date, sum(fixes) FROM noted
+                SELECT CASE WHEN $5 = 'bpchar'::regtype THEN rtrim(vehicle_id) ELSE vehicle_id END, date, sum(fixes),
+                       min(coalesce(first_ts, '-infinity')), max(coalesce(last_ts, 'infinity')) FROM noted
                 WHERE NOT coalesce(date <@ $4, lower_inf($4)) GROUP BY 1, 2) AS seen),
         strays AS (
             UPDATE retrace.sources
@@ -42,15 +54,23 @@ BEGIN
             WHERE source_id = $1),
         forgotten AS (SELECT retrace._vehicle_key(vehicle_id, $5) FROM retrace.forgotten_vehicles WHERE coalesce(source_id, $1) = $1),
         queued AS (
-            INSERT INTO retrace._units AS unit (source_id, vehicle_id, date, backlog)
-            SELECT $1, vehicle_id, date, greatest(fixes, 1) FROM counted
+            INSERT INTO retrace._units AS unit (source_id, vehicle_id, date, backlog, changed_since)
+            SELECT $1, vehicle_id, date, greatest(sum(fixes), 1), min(first_ts) FROM (
+                SELECT vehicle_id, date, fixes, first_ts FROM counted
+                UNION ALL  -- the days beside a change near midnight
+                SELECT beside.vehicle_id, beside.date, 0, first_ts FROM counted, unnest('{-1, 1}'::integer[]) AS step, LATERAL (
+                    SELECT * FROM retrace._units WHERE (source_id, vehicle_id, date) = ($1, counted.vehicle_id, counted.date + step) OFFSET 0) AS beside
+                WHERE NOT lower_inf($4) AND counted.date >= $3
+                  AND CASE WHEN step < 0 THEN first_ts <= counted.date::timestamptz + $6 ELSE last_ts >= (counted.date + 1)::timestamptz - $6 END
+            ) AS changed
             WHERE vehicle_id IS NOT NULL AND date >= $3
               AND (NOT EXISTS (TABLE forgotten) OR retrace._vehicle_key(vehicle_id, $5) NOT IN (TABLE forgotten))
-            ORDER BY date, vehicle_id
-            ON CONFLICT (source_id, vehicle_id, date) DO UPDATE SET backlog = coalesce(unit.backlog, unit.fixes) + excluded.backlog
+            GROUP BY date, vehicle_id ORDER BY date, vehicle_id
+            ON CONFLICT (source_id, vehicle_id, date) DO UPDATE
+            SET backlog = coalesce(unit.backlog, unit.fixes) + excluded.backlog, changed_since = least(unit.changed_since, excluded.changed_since)
             RETURNING unit_id)
         SELECT ARRAY(SELECT unit_id FROM queued)$sql$, retrace._count_query(source, source.name, unseen))
-    INTO touched USING source.source_id, zone, source.archived_before, unseen, vehicle_type;
+    INTO touched USING source.source_id, zone, source.archived_before, unseen, vehicle_type, retrace._context();
 
     -- Whether a day is a rollover depends on whether its vehicle has fixes 1024 weeks later.
     touched := touched || ARRAY(

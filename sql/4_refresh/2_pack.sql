@@ -5,13 +5,14 @@ LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_secur
 SET jit = off SET work_mem = '64MB' SET enable_hashagg = off AS $$
 DECLARE
     most_fixes CONSTANT integer := 2000000;  -- of one vehicle in a day: 23 a second
+    stray_fixes CONSTANT integer := 3;  -- so few on a later day are wrong themselves
     wanted record;
 BEGIN
     PERFORM retrace._use_local_time();
     -- A day that may be past the limit is counted first, so that it is never held in memory.
     FOR wanted IN SELECT * FROM retrace._units WHERE unit_id = ANY (unit_ids) AND backlog > most_fixes AND date >= source.archived_before LOOP
         EXECUTE format($sql$INSERT INTO retrace._packed SELECT $1, count(*), int8send(count(*)), 'too_many' FROM (%s) AS fix
-                            HAVING count(*) > $2 ON CONFLICT DO NOTHING$sql$,
+                            WHERE own HAVING count(*) > $2 ON CONFLICT DO NOTHING$sql$,
                        retrace._fixes_query(source, ARRAY[wanted.vehicle_id], ARRAY[wanted.date]))
         USING wanted.unit_id, most_fixes;
     END LOOP;
@@ -19,6 +20,7 @@ BEGIN
            array_agg(EXISTS (
                SELECT FROM retrace._units AS late
                WHERE (late.source_id, late.vehicle_id, late.date) = (unit.source_id, unit.vehicle_id, unit.date + retrace._rollover_days())
+                 AND late.fixes > stray_fixes
            )) AS rolled_over
     INTO wanted
     FROM retrace._units AS unit WHERE unit_id = ANY (unit_ids) AND backlog > 0 AND date >= source.archived_before
@@ -29,13 +31,15 @@ BEGIN
             INSERT INTO retrace._packed
             SELECT $1[unit], fixes, sha256(columns) || int8send(coalesce(fix_ids, 0)) || boolsend($2[unit]),
                    CASE WHEN $2[unit] THEN 'rollover' WHEN fixes > $3 THEN 'too_many' END,
-                   CASE WHEN NOT $2[unit] AND fixes <= $3 THEN columns END
-            FROM (SELECT unit, count(*) AS fixes, bit_xor(hashint8extended(fix_id, 0)) AS fix_ids,
+                   CASE WHEN NOT $2[unit] AND fixes <= $3 THEN columns END, trip_keys
+            FROM (SELECT unit, count(*) FILTER (WHERE own) AS fixes, bit_xor(hashint8extended(fix_id, 0)) AS fix_ids,
+                         array_agg(DISTINCT trip_name) FILTER (WHERE trip_name <> '') AS trip_keys,
                          retrace._bytes(array_replace(  -- to the core, NaN is a missing value and infinity an invalid one
                              count(*)::float8 || array_agg(date_part('epoch', ts)) || array_agg(ST_X(geom)) || array_agg(ST_Y(geom))
                              || CASE WHEN count(coalesce(%s)) > 0 THEN array_agg(%s) END,
                              'NaN', 'Infinity')) AS columns
-                  FROM (%s ORDER BY 1, 2) AS fix GROUP BY unit OFFSET 0) AS packed
+                  FROM (%s ORDER BY unit, 3) AS fix GROUP BY unit OFFSET 0) AS packed
+            WHERE fixes > 0
             ON CONFLICT DO NOTHING$sql$,
             array_to_string(retrace._readings(), ', '), array_to_string(retrace._readings(), ') || array_agg('),
             retrace._fixes_query(source, wanted.vehicles, wanted.dates,

@@ -72,9 +72,9 @@ BEGIN
     UPDATE retrace._state SET learned_token = gen_random_uuid();
 END $$;
 
--- Every trip with its lot. The trips with the lowest lots are a sample that does not depend on the order of learning.
+-- Every track with its lot. The tracks with the lowest lots are a sample that does not depend on the order of learning.
 CREATE OR REPLACE VIEW retrace._lots AS
-SELECT hashtextextended(vehicle_id, date_part('epoch', started_at)::bigint) AS lot, fixes, track, route FROM retrace._trips;
+SELECT hashtextextended(vehicle_id, date_part('epoch', started_at)::bigint) AS lot, fixes, track, route FROM retrace._track_bytes;
 
 -- Fits on the lowest lots of `lots`, a relation like _lots. NULL if it has no trips.
 CREATE OR REPLACE FUNCTION retrace._fit_model(lots regclass) RETURNS bytea LANGUAGE plpython3u STABLE STRICT AS $$
@@ -97,8 +97,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION retrace._fit_is_due() RETURNS boolean LANGUAGE sql STABLE
 RETURN coalesce(
-    (SELECT outdated OR NOT handed_back AND (changed_fixes * 10 >= fixes OR NOT EXISTS (SELECT FROM retrace._trips)) FROM retrace._fitted),
-    EXISTS (SELECT FROM retrace._trips));
+    (SELECT outdated OR NOT handed_back AND (changed_fixes * 10 >= fixes OR NOT EXISTS (SELECT FROM retrace._track_bytes)) FROM retrace._fitted),
+    EXISTS (SELECT FROM retrace._track_bytes));
 
 CREATE OR REPLACE FUNCTION retrace._plan_chores() RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -106,6 +106,7 @@ BEGIN
     IF retrace._cube_is_behind() THEN
         INSERT INTO retrace._chores VALUES ('fold'), ('tdc'), ('warm') ON CONFLICT DO NOTHING;
     END IF;
+    INSERT INTO retrace._chores SELECT 'link' WHERE EXISTS (SELECT FROM retrace._unlinked) ON CONFLICT DO NOTHING;
     IF retrace._fit_is_due() THEN
         INSERT INTO retrace._chores VALUES ('fit'), ('warm') ON CONFLICT DO NOTHING;
     END IF;
@@ -126,8 +127,9 @@ BEGIN
         RETURN false;
     END IF;
     CASE claimed.chore
-        WHEN 'fit' THEN PERFORM retrace._store_model(retrace._fit_model('retrace._lots'), (SELECT sum(fixes) FROM retrace._trips));
+        WHEN 'fit' THEN PERFORM retrace._store_model(retrace._fit_model('retrace._lots'), (SELECT sum(fixes) FROM retrace._track_bytes));
         WHEN 'fold' THEN is_done := retrace._fold_some();
+        WHEN 'link' THEN PERFORM retrace._link();
         WHEN 'tdc' THEN PERFORM retrace._refresh_tdc();
         WHEN 'warm' THEN PERFORM retrace._warm();
     END CASE;
@@ -138,7 +140,7 @@ END $$;
 -- For when the backlog has grown. They are planned again once it is gone.
 CREATE OR REPLACE FUNCTION retrace._postpone_chores() RETURNS void
 LANGUAGE sql SET search_path FROM CURRENT AS $$
-    DELETE FROM retrace._chores WHERE chore IN ('fit', 'fold');
+    DELETE FROM retrace._chores WHERE chore IN ('fit', 'fold', 'link');
 $$;
 
 -- Does all the chores in the caller's transaction, which has locked out the batches.

@@ -1,16 +1,14 @@
 -- What an administrator calls now and then: settings, erasure, archiving and relearning.
 
-CREATE OR REPLACE FUNCTION retrace.configure(timezone text DEFAULT NULL, bin interval DEFAULT NULL) RETURNS void
+CREATE OR REPLACE FUNCTION retrace.configure(timezone text DEFAULT NULL, bin interval DEFAULT NULL, max_gap interval DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 #variable_conflict use_variable
 DECLARE
-    zone CONSTANT text := (SELECT retrace._unambiguous_zone(name) FROM pg_timezone_names
-                           WHERE timezone IS NOT NULL AND lower(name) = lower(timezone) LIMIT 1);
+    zone CONSTANT text := retrace._known_zone(timezone);
     former retrace.settings;
 BEGIN
-    IF timezone IS NOT NULL AND zone IS NULL THEN
-        RAISE '"%" is not the name of a time zone', timezone USING ERRCODE = 'invalid_parameter_value',
-        HINT = 'Give a name from pg_timezone_names, such as ''Europe/Berlin''.';
+    IF max_gap NOT BETWEEN '5 min' AND '12 h' THEN
+        RAISE 'max_gap cannot be %', max_gap USING ERRCODE = 'invalid_parameter_value', HINT = 'Give from ''5 min'' to ''12 h''.';
     ELSIF bin <> ALL (SELECT make_interval(mins => n) FROM generate_series(5, 60) AS n WHERE 1440 % n = 0) THEN
         RAISE 'a bin cannot be % long', bin USING ERRCODE = 'invalid_parameter_value',
         HINT = 'Give 5 to 60 whole minutes that divide a day, such as ''15 min''.';
@@ -21,8 +19,13 @@ BEGIN
         RAISE 'the time zone cannot change, because archived days are cut at midnight in %', former.timezone
         USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Remove the archived sources first.';
     END IF;
-    INSERT INTO retrace._settings AS stored (timezone, bin) VALUES (zone, bin)
-    ON CONFLICT (only_row) DO UPDATE SET timezone = coalesce(excluded.timezone, stored.timezone), bin = coalesce(excluded.bin, stored.bin);
+    INSERT INTO retrace._settings AS stored (timezone, bin, max_gap) VALUES (zone, bin, max_gap)
+    ON CONFLICT (only_row) DO UPDATE SET timezone = coalesce(excluded.timezone, stored.timezone), bin = coalesce(excluded.bin, stored.bin),
+                                         max_gap = coalesce(excluded.max_gap, stored.max_gap);
+    IF max_gap <> former.max_gap THEN
+        UPDATE retrace._state SET learned_token = gen_random_uuid();
+        PERFORM retrace.relearn();
+    END IF;
     IF (zone <> former.timezone OR bin <> former.bin) IS NOT TRUE THEN
         RETURN;
     END IF;
@@ -42,13 +45,13 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION retrace.configure IS
-'Sets the time zone (a name such as `Europe/Berlin`) and the length of an hour bin (5 to 60 minutes that divide a day). NULL leaves a setting as it is. The cube is filed anew at once. After a change of zone, the next `refresh` also cuts the fixes into the new local days.';
+'Sets the time zone (a name such as `Europe/Berlin`), the length of an hour bin (5 to 60 minutes that divide a day) and the longest silence that is bridged (5 minutes to 12 hours). NULL leaves a setting as it is. The cube is filed anew at once. After a change of zone, the next `refresh` also cuts the fixes into the new local days; after one of `max_gap`, it learns everything again.';
 
 CREATE OR REPLACE FUNCTION retrace._erase_units(unit_ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM retrace._take_handback();  -- or it would later replace the model that is fitted here
-    PERFORM retrace._erase_trips(array_agg(unit_id)) FROM unnest(unit_ids) AS unit_id GROUP BY unit_id / 1000;
+    PERFORM retrace._erase_days(array_agg(unit_id)) FROM unnest(unit_ids) AS unit_id GROUP BY unit_id / 1000;
     DELETE FROM retrace._packed WHERE unit_id = ANY (unit_ids);
     DELETE FROM retrace._units WHERE unit_id = ANY (unit_ids);
     UPDATE retrace._fitted SET outdated = true WHERE unit_ids <> '{}';
@@ -143,7 +146,7 @@ BEGIN
         EXIT WHEN doubted IS NULL;
         DELETE FROM retrace._packed WHERE unit_id = ANY (doubted);
         DELETE FROM retrace._units WHERE unit_id = ANY (doubted) AND fixes = 0;
-        UPDATE retrace._units SET backlog = NULL WHERE unit_id = ANY (doubted);
+        UPDATE retrace._units SET backlog = NULL, changed_since = NULL WHERE unit_id = ANY (doubted);
     END LOOP;
     UPDATE retrace.sources SET archived_before = before WHERE source_id = archived.source_id;
 END $$;

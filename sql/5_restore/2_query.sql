@@ -4,14 +4,34 @@
 CREATE OR REPLACE FUNCTION retrace._ewkb(geom geometry) RETURNS bytea LANGUAGE sql IMMUTABLE RETURN coalesce(ST_AsEWKB(geom), '\x02');
 CREATE OR REPLACE FUNCTION retrace._ewkb(geom geography) RETURNS bytea LANGUAGE sql IMMUTABLE RETURN retrace._ewkb(geom::geometry);
 
--- Says what is wrong with the columns of `given`, a subquery. `found_types` has those that could be told, by name.
-CREATE OR REPLACE FUNCTION retrace._refuse_columns(given text, found_types jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION retrace._query_names(given text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     names text[];
-    wanted record;
 BEGIN
     EXECUTE format('SELECT ARRAY(SELECT json_object_keys(row_to_json(blank.*))) FROM (SELECT given.* FROM (SELECT) AS one LEFT JOIN %s ON false) AS blank', given)
     INTO names;
+    RETURN names;
+END $$;
+
+-- Makes the `geom` that a subquery lacks from its longitudes and latitudes.
+CREATE OR REPLACE FUNCTION retrace._with_points(given text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    names CONSTANT text[] := retrace._query_names(given);
+    lon CONSTANT text := (SELECT name FROM unnest('{lon, longitude, lng}'::text[]) AS name WHERE name = ANY (names) LIMIT 1);
+    lat CONSTANT text := (SELECT name FROM unnest('{lat, latitude}'::text[]) AS name WHERE name = ANY (names) LIMIT 1);
+BEGIN
+    IF lon || lat IS NULL THEN
+        PERFORM retrace._refuse_columns(given, '{}');
+    END IF;
+    RETURN format('(SELECT *, retrace._lon_lat(retrace._reading(%I), retrace._reading(%I)) AS geom FROM %s) AS given', lon, lat, given);
+END $$;
+
+-- Says what is wrong with the columns of `given`, a subquery. `found_types` has those that could be told, by name.
+CREATE OR REPLACE FUNCTION retrace._refuse_columns(given text, found_types jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    names CONSTANT text[] := retrace._query_names(given);
+    wanted record;
+BEGIN
     FOR wanted IN SELECT *, (found_types ->> name)::oid::regtype AS type FROM retrace._fix_columns LOOP
         IF NOT wanted.is_optional AND wanted.name <> ALL (names) THEN
             RAISE 'the query has no column "%"; its columns are: %', wanted.name, array_to_string(names, ', ') USING ERRCODE = 'undefined_column',
@@ -26,7 +46,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- The types of the columns that `given` has, of those in _fix_columns, by name.
+-- The types of the columns that `given` has, of those in _fix_columns, by name. NULL if it has no `geom`.
 CREATE OR REPLACE FUNCTION retrace._query_types(given text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     found_types jsonb;
@@ -44,6 +64,9 @@ BEGIN
             RAISE;
     END;
     found_types := jsonb_strip_nulls(found_types);
+    IF NOT found_types ? 'geom' THEN
+        RETURN NULL;
+    END IF;
     PERFORM retrace._refuse_columns(given, found_types) FROM retrace._fix_columns
     WHERE CASE WHEN found_types ? name THEN name <> 'vehicle_id' AND (found_types ->> name)::oid::regtype <> ALL (types) ELSE NOT is_optional END;
     RETURN found_types;
@@ -59,7 +82,7 @@ $$;
 CREATE OR REPLACE FUNCTION retrace._open_vehicles(query text, every interval, OUT vehicles refcursor, OUT columns text[])
 LANGUAGE plpgsql STABLE SET cursor_tuple_fraction = 1 AS $$
 DECLARE
-    given CONSTANT text := format(E'(\n%s\n) AS given', rtrim(query, E' \t\r\n;'));
+    given text := format(E'(\n%s\n) AS given', rtrim(query, E' \t\r\n;'));
     types jsonb;
     numbers record;
 BEGIN
@@ -67,6 +90,10 @@ BEGIN
         RAISE 'the query is NULL' USING ERRCODE = 'null_value_not_allowed', HINT = 'Pass a SELECT that gives vehicle_id, ts and geom.';
     END IF;
     types := retrace._query_types(given);
+    IF types IS NULL THEN
+        given := retrace._with_points(given);
+        types := retrace._query_types(given);
+    END IF;
     SELECT array_agg(name) AS names, string_agg(format('retrace._bytes(array_agg(%I))', name), ', ') AS packed,
            string_agg(format(CASE WHEN name = 'ordinal' THEN 'row_number() OVER ()'
                                   WHEN name = 'fix_id' THEN 'fix_id::int8'

@@ -72,7 +72,7 @@ BEGIN ATOMIC
     SELECT r.* FROM retrace._query_batches(query, every, method, model, true) AS batch, retrace._rows(batch) AS r OFFSET 0;
 END;
 COMMENT ON FUNCTION retrace.restore IS
-'Restores the missing and wrong positions and speeds of many vehicles. The query gives vehicle_id, ts, geom and, '
-'if it has them, speed_kmh, heading_deg and an integer fix_id; NULL is a missing value. A row comes back for every '
-'row in, by vehicle and time. `every` adds rows on a regular clock inside trips. `method` is ''htb_kf'' (the '
+'Restores the missing and wrong positions and speeds of many vehicles. The query gives vehicle_id, ts, either geom or lon and lat, and, '
+'if it has them, speed_kmh, heading_deg, accuracy_m, trip_key and an integer fix_id; NULL is a missing value. A row comes back for every '
+'row in, by vehicle and time. `trip_id` counts each vehicle''s trips from 1, and is NULL between them. `every` adds rows on a regular clock, except in silences over `max_gap`. `method` is ''htb_kf'' (the '
 'default) or ''tgain'', for which `model` names the model.';

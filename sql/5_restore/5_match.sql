@@ -19,7 +19,7 @@ RETURNS SETOF retrace.matched_road LANGUAGE plpgsql STABLE ROWS 100
 SET jit = off SET plan_cache_mode = force_generic_plan SET search_path FROM CURRENT AS $$
 BEGIN
     RETURN QUERY
-    SELECT p.ordinal, p.trip::int, p.road_id, r.osm_way_id, r.osm_node_ids, r.source, r.target, r.name, r.bus_only,
+    SELECT p.ordinal, nullif(p.trip, 0)::int, p.road_id, r.osm_way_id, r.osm_node_ids, r.source, r.target, r.name, r.bus_only,
            p.entered_at, p.exited_at, p.metres, 3.6 * p.metres / nullif(p.seconds, 0), p.partial = 1,
            p.confidence, m.breaks[p.break_before], ST_Transform(r.geom, given_in.srid)
     FROM retrace._pack_arrays($1, $2, $3, $4) AS given,

@@ -40,7 +40,7 @@ FROM retrace._cube_daily GROUP BY date;
 CREATE OR REPLACE VIEW retrace._shard_state AS
 SELECT (SELECT extversion FROM pg_extension WHERE extname = 'retrace') AS version, timezone, bin,
        (SELECT bit_xor(fingerprint) FROM retrace._road_fingerprints) AS roads,
-       (SELECT coalesce(sum(fixes), 0) FROM retrace._trips) AS fixes,
+       (SELECT coalesce(sum(fixes), 0) FROM retrace._track_bytes) AS fixes,
        EXISTS (SELECT FROM retrace._fitted WHERE handed_back AND NOT outdated) AS has_merged_model
 FROM retrace.settings;
 

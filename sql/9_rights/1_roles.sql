@@ -11,7 +11,7 @@ DECLARE
     impersonal CONSTANT name[] := '{roads, tdc, _state, _settings, _fitted, _cube_daily, _cube_weekly, _tgain_models}';
     summaries CONSTANT name[] := '{quality}';
     -- The reader gets the routines that cannot write, except these, which trust the bytes that they are given.
-    trusting CONSTANT name[] := '{_extract, _fit_model, _tgain_tracks, _tgain_history}';
+    trusting CONSTANT name[] := '{_extract, _unit_inputs, _fit_model, _tgain_tracks, _tgain_history}';
     command text;
 BEGIN
     IF to_regrole('retrace_reader') IS NULL THEN

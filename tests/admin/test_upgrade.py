@@ -49,6 +49,17 @@ DRIVES = """
           FROM (SELECT *, ts - lag(ts) OVER (ORDER BY vehicle_id, ts) AS silence FROM fixes) AS f) AS f"""
 
 
+def as_released(db):
+    """All that the release's own views show."""
+    queries = [
+        """SELECT trip_id, source, vehicle_id, date, started_at, local_end, metres, speed_kmh, stops,
+                  stopped_s, fixes, start_lon, end_lat FROM retrace.trips""",
+        "SELECT id, local_start, trips, metres::real, driving_s, stops, fixes FROM retrace.vehicle_days",
+        *(f"TABLE retrace.{view}" for view in ("traversals", "tdc", "tdc_daily", "quality")),
+    ]
+    return {query: rows(db, query) for query in queries}
+
+
 def catalog(db):
     return [rows(db, query) for query in CATALOG]
 
@@ -67,12 +78,12 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
     psql = [cluster.installation.bindir / "psql", "--quiet", "--set=ON_ERROR_STOP=1", dsn]
     dump = re.sub(rb"^(CREATE SCHEMA retrace;|\\(un)?restrict .*)$", b"", read("dump.sql"), flags=re.M)
     subprocess.run(psql, input=dump, check=True, stdout=subprocess.DEVNULL)
-    stored = learned(db)
+    stored = as_released(db)
     assert all(stored.values()) and one(db, "SELECT count(*) FROM retrace._cube_queue")
     db.execute(DASHBOARDS)
     db.execute("ALTER EXTENSION retrace UPDATE")
     assert catalog(db) == fresh
-    assert learned(db) == stored
+    assert as_released(db) == stored
 
     # The release's own models give the release's own answers.
     for query, expected in json.loads(read("answers.json")).items():
@@ -80,16 +91,21 @@ def test_what_a_release_stored_opens_whole(cluster, db, dsn, release, way):
         assert np.abs(np.subtract(db.execute(query).fetchall(), expected)).max() < 0.01
     assert one(db, "SELECT count(*) FROM retrace.evaluate()")
 
-    archived = "SELECT track FROM retrace._trips WHERE source_id = 2 AND started_at < '2024-05-07 00:00+02'"
+    archived = """SELECT string_agg(substr(track, 3), '' ORDER BY started_at) FROM retrace._track_bytes
+                  WHERE source_id = 2 AND date = '2024-05-06' GROUP BY vehicle_id"""
     tracks, copied = rows(db, archived), rows(db, "SELECT vehicle_id, ts FROM vans_restored")
-    db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh > 40; SELECT retrace.relearn('vans')")
+    db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh > 40")
     refresh(db)
     assert tracks and rows(db, archived) == tracks
     assert rows(db, "SELECT vehicle_id, ts FROM vans_restored") == copied
+    joined = """SELECT count(DISTINCT trip_id), bool_and(ts BETWEEN started_at AND ended_at)
+                FROM vans_restored JOIN retrace.trips USING (trip_id, vehicle_id)"""
+    assert rows(db, joined) == [(one(db, "SELECT count(*) FROM retrace.trips WHERE vehicle_id = '11'"), True)]
+    assert one(db, "SELECT count(*) FROM retrace.stops WHERE parked AND arrived_at < '2024-05-07'") > 30
     assert rows(db, "SELECT DISTINCT vehicle_id FROM retrace.trips WHERE source = 'public.vans'") == [("11",)]
     assert one(db, "SELECT up_to_date FROM retrace.status")
     db.execute("SELECT retrace.remove_source('vans')")
-    assert learned(db) == rebuilt(db) != stored
+    assert learned(db) == rebuilt(db)
 
 
 def install_release(cluster, db, release):

@@ -31,7 +31,10 @@ ROLLOVER_S = 1024 * 7 * 86400
 
 
 def assert_one_tour_each(db, grid):
-    assert [trip.metres for trip in trips(db)] == pytest.approx([1400] * len(SEEDS), abs=100)
+    driven = [
+        sum(trip.metres for trip in trips(db) if trip.vehicle_id == str(seed)) for seed in range(len(SEEDS))
+    ]
+    assert driven == pytest.approx([1400] * len(SEEDS), abs=100)
     assert_cube(db, grid, TOUR_JUNCTIONS)
 
 
@@ -47,9 +50,8 @@ def test_jitter_while_parked_is_one_stop(db, grid, every, x):
         assert_speeds(rows, rel=0.5)  # the stay's first and last fix are 15 m off, like the others
     reasons = learn(db, traces)
     assert reasons["parked"] == pytest.approx(1800 / every, rel=0.01, abs=2)
-    assert [(trip.stops, trip.stopped_s) for trip in trips(db)] == [(1, pytest.approx(1800, abs=20))] * len(
-        SEEDS
-    )
+    stops = db.execute("SELECT parked, duration_s FROM retrace.stops").fetchall()
+    assert stops == [(True, pytest.approx(1800, abs=20))] * len(SEEDS)
     assert_one_tour_each(db, grid)
 
 
@@ -193,7 +195,7 @@ def test_daylight_saving(db, client_zone):
     mornings = [datetime(2024, month, day, 8, tzinfo=berlin) for month, day in ((1, 8), (7, 8))]
     traces = [drive(TOUR, start=start) for start in changes + mornings]
     learn(db, traces)
-    durations = db.execute("SELECT ended_at - started_at FROM retrace._trips").fetchall()
+    durations = db.execute("SELECT ended_at - started_at FROM retrace.trips").fetchall()
     assert durations == [(timedelta(seconds=125),)] * 4
     cells = cube(db)
     assert_speeds(cells)

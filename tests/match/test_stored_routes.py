@@ -27,7 +27,7 @@ $$ LANGUAGE plpython3u""")
 from pg_retrace.learn import fit
 fit.match_plainly = GD["match"]
 $$ LANGUAGE plpython3u""")
-    db.execute("UPDATE retrace._trips SET route = NULL WHERE trip_id % 2 = 0")
+    db.execute("UPDATE retrace._tracks SET route = NULL WHERE unit_id % 2 = 0")
     matched_roads, matched_sums, matched_turns = profile(db)
     assert len(roads) > 50 and np.array_equal(roads, matched_roads)
     assert np.allclose(sums, matched_sums, rtol=0.01, atol=5) and abs(turns / matched_turns - 1) < 0.01
@@ -42,7 +42,8 @@ def test_routes_over_roads_that_are_gone_are_matched_again(db):
     assert gone in before and gone not in after and len(after) > 0.9 * len(before)
 
 
-PATH = "SELECT ST_AsBinary(retrace._track_path(%s, %s))"
+PATH = """SELECT ST_AsBinary(
+    retrace._trip_path(ARRAY[%s::bytea], ARRAY[%s::bytea], '-infinity', 'infinity', NULL, NULL))"""
 PIECE_AT, ANCHOR_AT = 6, -12  # the first piece, and the last anchor
 
 
@@ -50,7 +51,7 @@ def test_paths_follow_the_stored_route_without_matching(db):
     learn_town(db, days=4)
     lengths = "SELECT array_agg(ST_Length(geom::geography) ORDER BY trip_id) FROM retrace.trip_paths"
     with db.transaction(force_rollback=True):
-        db.execute("UPDATE retrace._trips SET route = NULL")
+        db.execute("UPDATE retrace._tracks SET route = NULL")
         matched = one(db, lengths)
     db.execute("DO 'from pg_retrace.store import path; path.match_plainly = None' LANGUAGE plpython3u")
     assert len(matched) > 10 and one(db, lengths) == pytest.approx(matched, abs=1)
@@ -58,7 +59,7 @@ def test_paths_follow_the_stored_route_without_matching(db):
 
 def test_a_damaged_route_is_matched_again(db):
     learn_town(db, days=1)
-    track, route = db.execute("SELECT track, route FROM retrace._trips ORDER BY fixes DESC").fetchone()
+    track, route = db.execute("SELECT track, route FROM retrace._tracks ORDER BY fixes DESC").fetchone()
     matched = one(db, PATH, [track, b""])
     assert one(db, PATH, [track, route]) != matched  # by rounding
 

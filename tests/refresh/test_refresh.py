@@ -73,7 +73,9 @@ def test_the_cube_is_the_sum_of_the_traversals(db):
 
 def test_only_changed_days_are_redone_and_little_news_is_not_refitted(db):
     learn_town(db)
-    trips = "SELECT vehicle_id, started_at::date, min(trip_id) FROM retrace._trips GROUP BY 1, 2"
+    trips = (
+        "SELECT vehicle_id, date, _tracks.xmin::text FROM retrace._tracks JOIN retrace._units USING (unit_id)"
+    )
     before, fitted = set(rows(db, trips)), one(db, "SELECT fitted_at FROM retrace.status")
     db.execute("UPDATE fixes SET speed_kmh = speed_kmh WHERE vehicle_id = 2")
     db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND ts > '2024-05-07 18:00Z'")
@@ -176,9 +178,9 @@ def test_changes_beyond_one_fold_add_up_in_order(db):
 def test_a_fault_in_one_day_is_shown_stops_nothing_and_is_tried_again(db):
     learn_town(db, days=1)
     db.execute("""DO $$
-from pg_retrace.server import refresh
-sound = refresh.extract_trips
-refresh.extract_trips = lambda fixes, *rest: sound(fixes, *rest) if len(fixes.t) != 9 else [][0]
+from pg_retrace.learn import day
+sound = day.extract
+day.extract = lambda fixes, *rest: sound(fixes, *rest) if len(fixes.t) != 9 else [][0]
 $$ LANGUAGE plpython3u""")
     db.execute("INSERT INTO fixes SELECT 99, ts, geom FROM fixes LIMIT 9")
     db.execute("DELETE FROM fixes WHERE vehicle_id = 1 AND speed_kmh < 5")

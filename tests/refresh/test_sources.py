@@ -181,10 +181,10 @@ def test_a_source_without_triggers_is_compared_day_by_day(town, source):
     drive(ROUTE).insert(town, "8")
     town.execute(f"CREATE VIEW seen AS TABLE fixes; SELECT retrace.add_source({source})")
     refresh(town)
-    before = dict(town.execute("SELECT vehicle_id, trip_id FROM retrace._trips"))
+    before = dict(town.execute("SELECT vehicle_id, xmin::text FROM retrace._trips"))
     town.execute("DELETE FROM fixes WHERE vehicle_id = '7' AND fix_id > 10")
     refresh(town)
-    after = dict(town.execute("SELECT vehicle_id, trip_id FROM retrace._trips"))
+    after = dict(town.execute("SELECT vehicle_id, xmin::text FROM retrace._trips"))
     assert triggers(town) == 0
     assert one(town, "SELECT up_to_date FROM retrace.status") is None
     assert after["8"] == before["8"]

@@ -46,7 +46,9 @@ def test_a_bad_setting_is_refused(db, setting):
 def test_new_settings_refile_the_cube_at_once(db):
     learn_two_villages(db)
     db.execute("SELECT retrace.configure(bin => '15 min'), retrace.configure('pacific/honolulu')")
-    assert rows(db, "TABLE retrace.settings") == [("Pacific/Honolulu", timedelta(minutes=15), True)]
+    assert rows(db, "SELECT timezone, bin, timezone_is_set FROM retrace.settings") == [
+        ("Pacific/Honolulu", timedelta(minutes=15), True)
+    ]
     assert rows(db, "SELECT DISTINCT day, hour_bin FROM retrace.tdc") == [(7, 22 * 4)]
 
 
@@ -174,12 +176,12 @@ def test_today_is_the_fleets_when_archiving(db, zone, session):
 
 def test_archived_fixes_never_erode(db):
     learn_town(db, days=1)
-    stored = "SELECT vehicle_id, started_at, fixes, track FROM retrace._trips"
+    stored = "SELECT vehicle_id, started_at, fixes, track FROM retrace._track_bytes"
     before = rows(db, stored), quality(db)
     db.execute("SELECT retrace.archive_source('fixes', '2024-05-07'); TRUNCATE fixes")
     # A detector that rejects everything stands for any later one, and then the matcher fails as well.
-    for patch in ("trips.prepare = None", "trips.match_plainly = lambda *arguments: [][0]"):
-        db.execute(f"DO $$\nfrom pg_retrace.learn import trips\n{patch}\n$$ LANGUAGE plpython3u")
+    for patch in ("refresh.prepare = None", "refresh.day.match_plainly = lambda *arguments: [][0]"):
+        db.execute(f"DO $$\nfrom pg_retrace.server import refresh\n{patch}\n$$ LANGUAGE plpython3u")
         db.execute("SELECT retrace.relearn()")
         refresh(db)
         assert (rows(db, stored), quality(db)) == before

@@ -128,18 +128,14 @@ def test_qgis_opens_every_layer(db):
     ], done.stderr
 
 
-@pytest.mark.parametrize("view", ["trips", "trip_paths"])
-def test_tracks_are_read_once_and_only_for_the_rows_asked_for(db, view):
-    function, column = {"trips": ("_track_ends", "start_lon"), "trip_paths": ("_track_path", "geom")}[view]
+def test_paths_are_drawn_once_and_only_for_the_rows_asked_for(db):
     with db.transaction(force_rollback=True):
         db.execute("SET LOCAL track_functions = 'all'")
-        db.execute(f"SELECT count(*) FROM retrace.{view}")
-        rows = db.execute(
-            f"SELECT *, {column}::text FROM retrace.{view} WHERE date = '2024-05-07'"
-        ).fetchall()
-        assert one(
-            db, "SELECT calls FROM pg_stat_xact_user_functions WHERE funcname = %s", [function]
-        ) == len(rows)
+        db.execute("SELECT count(*) FROM retrace.trip_paths")
+        rows = db.execute("SELECT *, geom::text FROM retrace.trip_paths WHERE date = '2024-05-07'").fetchall()
+        assert one(db, "SELECT calls FROM pg_stat_xact_user_functions WHERE funcname = '_trip_path'") == len(
+            rows
+        )
 
 
 def test_corridor_times_agree_with_a_search_through_every_trip(db):

@@ -110,7 +110,7 @@ def test_a_trip_has_local_times_and_both_ends(db):
     assert trip.speed_kmh == pytest.approx(72, rel=0.02)
     assert to_metres(trip.start_lon, trip.start_lat) == pytest.approx((0, 0), abs=0.1)
     assert to_metres(trip.end_lon, trip.end_lat) == pytest.approx((1000, 0), abs=0.1)
-    assert one(db, "SELECT speed_kmh FROM retrace.trips WHERE vehicle_id = 'one fix'") is None
+    assert rows(db, "SELECT * FROM retrace.trips WHERE vehicle_id = 'one fix'") == []
 
 
 def test_paths_are_trajectories_on_the_roads(db):
@@ -151,7 +151,10 @@ def track_at(*seconds):
 )
 def test_bytes_that_are_no_track_are_refused(db, track):
     with pytest.raises(psycopg.DataError, match="not a stored trip"):
-        db.execute("SELECT retrace._track_path(%s, '')", [track])
+        db.execute(
+            "SELECT retrace._trip_path(ARRAY[%s::bytea], '{\"\"}', '-infinity', 'infinity', NULL, NULL)",
+            [track],
+        )
 
 
 def times(db, arguments="", junctions=CORRIDOR):

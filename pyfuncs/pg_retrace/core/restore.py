@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.clean.detector import MAX_GAP_S
 from pg_retrace.core.clean.prepare import Prepared, prepare
+from pg_retrace.core.clean.timeline import Timeline
 from pg_retrace.core.estimate import gaps, htb, outcome, ticks
 from pg_retrace.core.estimate.htb import Corrections
 from pg_retrace.core.roads.graph import Graph
@@ -26,6 +28,7 @@ class Knowledge(NamedTuple):
     streets: Streets | None
     corrections: Corrections
     clock: Clock
+    max_gap_s: float = MAX_GAP_S
 
     @property
     def graph(self) -> Graph | None:
@@ -33,11 +36,15 @@ class Knowledge(NamedTuple):
 
 
 def restore(
-    fixes: Fixes, knowledge: Knowledge, every_s: float | None = None, imputer: Imputer | None = None
+    fixes: Fixes,
+    knowledge: Knowledge,
+    every_s: float | None = None,
+    imputer: Imputer | None = None,
+    numbers_trips: bool = True,
 ) -> Restored:
     """A row for each fix, and with `every_s` one for each tick inside a track; by vehicle and time."""
     streets = None if imputer else knowledge.streets
-    prepared = prepare(fixes, streets.graph.origin if streets else None)
+    prepared = prepare(fixes, streets.graph.origin if streets else None, knowledge.max_gap_s)
     tracks, rows = ticks.add(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
     if imputer:
         shifted = np.zeros(len(rows), bool)
@@ -46,6 +53,9 @@ def restore(
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
     method = Verdict.TGAIN if imputer else Verdict.MOTION
     restored = outcome.report(prepared, tracks, rows, estimate, road, shifted, method)
+    if numbers_trips:
+        timeline = Timeline(prepared.tracks, fixes.trip_key.take(prepared.rows))
+        restored = restored._replace(trip=timeline.trip_at(tracks.track, tracks.t))
     if prepared.is_rearranged:  # a user's row comes back with its own time
         restored = restored._replace(t=np.where(restored.added, restored.t, fixes.t[restored.row]))
     if prepared.is_rearranged or len(prepared.rows) < len(fixes.t):

@@ -44,7 +44,7 @@ def on_stored(trips: list[track.Stored], graph: Graph | None, clock: Clock) -> l
 
 
 def on_fixes(fixes: Fixes, knowledge: Knowledge) -> list[Score]:
-    prepared = prepare(fixes, knowledge.graph.origin if knowledge.graph else None)
+    prepared = prepare(fixes, knowledge.graph.origin if knowledge.graph else None, knowledge.max_gap_s)
     truth, trip = _stretches(prepared.tracks)
     masker = Masker(truth, np.random.default_rng(0))
     tasks = {

@@ -23,7 +23,7 @@ def scores(cursor: str | None, columns: list[str]) -> list[Score]:
 
 
 def _on_stored() -> list[Score]:
-    latest = trips.sample("retrace._trips", "-pg_catalog.date_part('epoch', started_at)")
+    latest = trips.sample("retrace._track_bytes", "-pg_catalog.date_part('epoch', started_at)")
     return evaluate.on_stored(latest, snapshot.graph(), snapshot.clock()) if latest else []
 
 

@@ -1,66 +1,88 @@
-"""The steps of a refresh that need the core: extracting the trips of some units, and fitting."""
+"""The steps of a refresh that need the core: extracting the timelines of some units, and fitting."""
 
 import json
+from typing import Any
 
 import numpy as np
 import plpy
 
 from pg_retrace.core import verdicts
-from pg_retrace.core.arrays import concatenate, expand, starts_of, take
-from pg_retrace.core.schema import READINGS, Array, Fixes, fixes_of, in_order
+from pg_retrace.core.arrays import concatenate, expand, run_starts, starts_of
+from pg_retrace.core.clean.prepare import prepare, prepare_sound
+from pg_retrace.core.roads.graph import Graph
+from pg_retrace.core.schema import READINGS, Array, Fixes, fixes_of
 from pg_retrace.errors import RetraceError
-from pg_retrace.learn import fit
-from pg_retrace.learn.trips import extract_trips
+from pg_retrace.learn import day, day_input, fit
+from pg_retrace.learn.day import Day, Span
 from pg_retrace.server import arrays, snapshot, trips
 from pg_retrace.server.calls import entry, release_memory
-from pg_retrace.store import track
+
+NO_FIXES = fixes_of(np.zeros(0, np.int32), *np.zeros((3, 0)))
+
+Unit = dict[str, Any]  # a `retrace._unit_input`
 
 
 @entry
-def extract(units: list[bytes]) -> dict[str, object]:
-    """The result columns of `retrace._extract`, for units as `retrace._packed` holds them."""
-    graph = snapshot.graph()
-    days, counts, extents = [], [], []
-    for unit in units:  # One at a time: in a shared array, even the rounding would depend on the others.
-        is_archived = unit.startswith(track.FORMAT)
-        fixes = track.unpack([unit]) if is_archived else _unpack(unit)
-        try:
-            days.append(extract_trips(fixes, graph, is_archived))
-            counts.append(_by_reason(days[-1].verdicts))
-        except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
-            # Raised, it would stop every refresh from now on. An archived trip is kept, without its roads.
-            plpy.warning(f"a vehicle's day of {len(fixes.t)} fixes could not be learned: {error!r}")
-            days.append(extract_trips(fixes if is_archived else take(fixes, slice(0)), None, is_archived))
-            counts.append({"failed": len(fixes.t)})
-        if is_archived:
-            days[-1].tracks[:] = [unit]
-        extents.append(_extent(fixes.lon, fixes.lat))
-    driven = concatenate([one.trips for one in days])
-    passages = concatenate([one.traversals for one in days])
-    unit_trips = np.array([len(one.tracks) for one in days])
-    trip = passages.track + np.repeat(starts_of(unit_trips)[:-1], [len(one.traversals.track) for one in days])
-    return {
+def extract(units: list[Unit]) -> dict[str, object]:
+    """The result columns of `retrace._extract`."""
+    graph, max_gap_s = snapshot.graph(), snapshot.max_gap_s()
+    # One at a time: in a shared array, even the rounding would depend on the others.
+    days, counts, extents = zip(*(_extract(unit, graph, max_gap_s) for unit in units), strict=True)
+    result: dict[str, object] = {
         "verdicts": list(map(json.dumps, counts)),
         "extents": extents,
-        "unit": arrays.int8s(expand(unit_trips)[0] + 1),
-        "started_at": arrays.timestamps(driven.started),
-        "ended_at": arrays.timestamps(driven.ended),
-        "fixes": arrays.int8s(driven.fixes),
-        "trip_metres": arrays.float8s(driven.metres),
-        "stops": arrays.int8s(driven.stops),
-        "stopped_s": arrays.float8s(driven.stopped_s),
-        "tracks": [stored for one in days for stored in one.tracks],
-        "routes": [stored for one in days for stored in one.routes],
-        "trip": arrays.int8s(trip + 1),
-        "ordinal": arrays.int8s(np.arange(1, len(trip) + 1) - trip.searchsorted(trip)),
-        "road_id": arrays.int8s(passages.road_id),
-        "entered_at": arrays.timestamps(passages.entered),
-        "exited_at": arrays.timestamps(passages.exited),
-        "metres": arrays.float8s(passages.metres),
-        "seconds": arrays.float8s(passages.seconds),
-        "weight": arrays.float8s(passages.weight),
-        "partial": arrays.int8s(passages.partial),
+        "tracks": [stored.track for one in days for stored in one.stored],
+        "routes": [stored.route for one in days for stored in one.stored],
     }
+    first_leg = starts_of(np.array([len(one.legs.started) for one in days]))
+    for name in ("track", "leg", "stop", "traversal"):
+        parts = [getattr(one, name + "s") for one in days]
+        columns, (unit, nth) = (
+            concatenate(parts)._asdict(),
+            expand(np.array([len(part[0]) for part in parts])),
+        )
+        if name == "traversal":
+            leg = columns.pop("track") + first_leg[unit]
+            order = leg.argsort(kind="stable")
+            columns = {key: column[order] for key, column in columns.items()}
+            columns |= {"leg": leg[order] + 1, "ordinal": expand(np.diff(run_starts(leg[order])))[1] + 1}
+        elif name == "stop":
+            columns["leg"] = columns["leg"] + first_leg[unit] + 1
+        for key, column in {"unit": unit + 1, "nth": nth, **columns}.items():
+            result[f"{name}_{key}"] = _encoded(key, column)
+    return result
+
+
+def _encoded(name: str, column: Array) -> bytes:
+    if name in ("started", "ended", "arrived", "departed", "entered", "exited"):
+        return arrays.timestamps(column)
+    return arrays.float8s(column) if column.dtype.kind == "f" else arrays.int8s(column)
+
+
+def _extract(unit: Unit, graph: Graph | None, max_gap_s: float) -> tuple[Day, dict[str, int], str | None]:
+    span, is_archived = Span(unit["start_s"], unit["end_s"]), unit["columns"] is None
+    fixes = NO_FIXES
+    if unit["tracks"]:
+        fixes = day_input.with_keys(unit["tracks"], np.reshape(unit["keyed_legs"], (-1, 3)))
+    if is_archived:
+        fixes = day_input.archived(fixes, span, max_gap_s)
+    else:
+        fixes = day_input.reported(_unpack(unit["columns"]), fixes, span)
+
+    def learn(some: Fixes, roads: Graph | None) -> Day:
+        origin = roads.origin if roads else None
+        prepared = prepare_sound(some, origin) if is_archived else prepare(some, origin, max_gap_s)
+        return day.extract(some, prepared, roads, span)
+
+    try:
+        learned = learn(fixes, graph)
+        counts = _by_reason(learned.verdicts)
+    except (ArithmeticError, LookupError, ValueError, RetraceError) as error:
+        # Raised, it would stop every refresh from now on. An archived day is kept, without its roads.
+        counts = {"failed": int(np.count_nonzero(span.holds(fixes.t)))}
+        plpy.warning(f"a vehicle's day of {counts['failed']} fixes could not be learned: {error!r}")
+        learned = learn(fixes if is_archived else NO_FIXES, None)
+    return learned, counts, _extent(fixes.lon, fixes.lat)
 
 
 @entry
@@ -83,9 +105,7 @@ def _unpack(unit: bytes) -> Fixes:
     numbers = arrays.read_float8s(unit)
     count = int(numbers[0])
     t, lon, lat, *readings = numbers[1:].reshape(-1, count)
-    fixes = fixes_of(np.zeros(count, np.int32), t, lon, lat, **dict(zip(READINGS, readings, strict=False)))
-    order = in_order(fixes)
-    return fixes if order is None else take(fixes, order)
+    return fixes_of(np.zeros(count, np.int32), t, lon, lat, **dict(zip(READINGS, readings, strict=False)))
 
 
 def _by_reason(counts: Array) -> dict[str, int]:

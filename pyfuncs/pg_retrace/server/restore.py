@@ -29,7 +29,7 @@ def from_query(
             raise LimitError(
                 f"every is {every_s:g} s; it must be at least {MIN_EVERY_S} s", "Use a longer interval."
             )
-        call = Call(every_s, method, model)
+        call = Call(every_s, method, model, numbers_trips=True)
         for names, packed in query.batches(cursor, columns):
             yield from call.restore(names, packed)
         if is_doubted:
@@ -41,7 +41,7 @@ def from_arrays(
     ts: bytes, ewkb: bytes, speed_kmh: bytes, heading_deg: bytes, method: str, model: str
 ) -> list[Row]:
     packed = points.one_vehicle(ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
-    call = Call(None, method, model)
+    call = Call(None, method, model, numbers_trips=False)
     result = list(call.restore([None], packed))
     call.finish()
     return result
@@ -60,7 +60,8 @@ def imputer_for(method: str | None, model: str) -> Imputer | None:
 class Call:
     """One SQL call, over all its batches."""
 
-    def __init__(self, every_s: float | None, method: str | None, model: str) -> None:
+    def __init__(self, every_s: float | None, method: str | None, model: str, numbers_trips: bool) -> None:
+        self.numbers_trips = numbers_trips
         self.every_s, self.imputer = every_s, imputer_for(method, model)
         self.knowledge = snapshot.knowledge()
         self.check = Check(self.knowledge.graph)
@@ -68,7 +69,7 @@ class Call:
 
     def restore(self, names: list[bytes | None], packed: Packed) -> Iterator[Row]:
         fixes, reported = points.read(packed, self.check)
-        restored = restore.restore(fixes, self.knowledge, self.every_s, self.imputer)
+        restored = restore.restore(fixes, self.knowledge, self.every_s, self.imputer, self.numbers_trips)
         self.shifted += int(np.count_nonzero(restored.shifted))
         return rows.pack(names, fixes, reported, restored, self.knowledge.graph)
 

@@ -42,6 +42,10 @@ def clock() -> Clock:
     return Clock(row["timezone"], row["bin_s"])
 
 
+def max_gap_s() -> float:
+    return float(plan("SELECT extract(epoch FROM max_gap) AS s FROM retrace.settings").execute()[0]["s"])
+
+
 def knowledge(tokens: Tokens | None = None) -> Knowledge:
     """Callers that run once a row pass the tokens, which saves a query."""
     return _knowledge(tokens or _tokens())
@@ -85,7 +89,7 @@ def _knowledge(tokens: Tokens) -> Knowledge:
     if roads:
         traffic, speeds = ([columns[name] for name in table._fields] for table in (Traffic, Cube))
         streets = Streets(roads, Traffic(*traffic), Cube(*speeds))
-    return Knowledge(streets, model.unflatten(columns), time)
+    return Knowledge(streets, model.unflatten(columns), time, max_gap_s())
 
 
 def _build_graph() -> dict[str, Array]:

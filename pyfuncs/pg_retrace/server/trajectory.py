@@ -1,9 +1,11 @@
 """`retrace.match` and `retrace.detect_anomalies`: what one trajectory shows, without restoring it."""
 
+import numpy as np
 import plpy
 
 from pg_retrace.core.clean.coordinates import Check
 from pg_retrace.core.clean.prepare import Prepared, prepare
+from pg_retrace.core.clean.timeline import Timeline
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match
 from pg_retrace.core.roads.graph import Graph
@@ -20,15 +22,16 @@ def _prepare(graph: Graph | None, **columns: bytes | None) -> tuple[Prepared, Re
     check = Check(graph)
     fixes, reported = points.read(points.one_vehicle(**columns), check)
     check.finish()
-    return prepare(fixes, graph.origin if graph else None), reported
+    return prepare(fixes, graph.origin if graph else None, snapshot.max_gap_s()), reported
 
 
 @entry
 def detect_anomalies(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: bytes | None) -> Columns:
     prepared, reported = _prepare(None, ts=ts, geom=ewkb, speed_kmh=speed_kmh, heading_deg=heading_deg)
     cleaned, order = prepared.cleaned, reported.values["ordinal"].argsort()
-    trip = cleaned.track[cleaned.original] + 1
-    columns = {"trip": trip, "on_position": cleaned.position, "on_speed": cleaned.speed}
+    tracks, trip = prepared.tracks, np.zeros(len(order), np.int32)
+    trip[prepared.rows] = Timeline(tracks).trip_at(tracks.track, tracks.t) + 1
+    columns = {"trip": trip[cleaned.original], "on_position": cleaned.position, "on_speed": cleaned.speed}
     return {"verdicts": NAMES} | {name: arrays.int8s(column[order]) for name, column in columns.items()}
 
 
@@ -46,9 +49,11 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
         )
     passed, piece = traversals.find(streets.graph, prepared.tracks, found)
     tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
+    timeline = Timeline(prepared.tracks, found_stays=(found.keys, found.parked))
+    trip = timeline.trip_of(timeline.leg_of_spans(passed.track, passed.entered, passed.exited))
     return {
         "breaks": traversals.BREAKS,
-        "trip": arrays.int8s(passed.track + 1),
+        "trip": arrays.int8s(trip + 1),
         "road_id": arrays.int8s(passed.road_id),
         "entered_at": arrays.timestamps(passed.entered),
         "exited_at": arrays.timestamps(passed.exited),

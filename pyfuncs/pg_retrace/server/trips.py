@@ -8,10 +8,12 @@ import plpy
 from pg_retrace.learn import fit
 from pg_retrace.server import snapshot
 from pg_retrace.server.calls import entry
-from pg_retrace.store.path import trip_path
-from pg_retrace.store.track import Stored, unpack, unpack_checked
+from pg_retrace.store.path import Drawer
+from pg_retrace.store.track import Stored, unpack
 
 LITTLE_ENDIAN, LINESTRING_M = 1, 2002  # in WKB
+
+_drawers: list[Drawer] = []
 
 
 def sample(relation: str, rank: str) -> list[Stored]:
@@ -32,9 +34,13 @@ def ends(track: bytes) -> list[float]:
 
 
 @entry
-def path(track: bytes, route: bytes) -> bytes | None:
-    """As WKB. None if fewer than two points are left. A trip without a route has an empty one."""
-    points = np.column_stack(trip_path(unpack_checked(track), route, snapshot.graph())).astype("<f8")
+def path(tracks: list[bytes], routes: list[bytes], ends: list[float | None]) -> bytes | None:
+    """As WKB, or None for under two points. `ends` has two times, two longitudes and two latitudes."""
+    if not _drawers or _drawers[0].graph is not snapshot.graph():
+        _drawers[:] = [Drawer(snapshot.graph())]
+    points = np.column_stack(
+        _drawers[0].between(tracks, routes, *np.array(ends, float).reshape(3, 2))
+    ).astype("<f8")
     if len(points) < 2:
         return None
     return struct.pack("<BII", LITTLE_ENDIAN, LINESTRING_M, len(points)) + points.tobytes()

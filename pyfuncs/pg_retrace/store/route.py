@@ -1,10 +1,8 @@
 """The stored form of a trip's match, which saves its readers from matching the trip again."""
 
-from itertools import pairwise
-
 import numpy as np
 
-from pg_retrace.core.arrays import expand, run_starts, starts_of
+from pg_retrace.core.arrays import concatenate, expand, run_starts, starts_of, take
 from pg_retrace.core.clean import stays
 from pg_retrace.core.match.matcher import Anchors, Pieces
 from pg_retrace.core.match.routes import Match, follow
@@ -18,24 +16,40 @@ PIECE = np.dtype([("road_id", "<i8"), ("enter", "<f4"), ("leave", "<f4"), ("star
 ANCHOR = np.dtype([("row", "<i4"), ("piece", "<i4"), ("offset", "<f4")])
 
 
-def pack(graph: Graph, tracks: Tracks, found: Match, known: Array, starts: Array) -> list[bytes]:
-    """A route for each trip. `known` are the rows with a position; each trip's begin at `starts`."""
-    row, piece, part = found.anchors.row, found.anchors.piece, found.pieces.part
-    trip, on_road = tracks.track[row], piece >= 0
-    trips = np.arange(len(starts))
-    # A trip's first piece is that of its first anchor on a road. A trip without one has no pieces.
-    first_piece = np.append(piece[on_road], len(part))[trip[on_road].searchsorted(trips)]
-    pieces, anchors = np.empty(len(part), PIECE), np.empty(len(row), ANCHOR)
+def pack(graph: Graph, found: Match, rows: Array, starts: Array) -> list[bytes | None]:
+    """A route for each run of `rows` between `starts`, which are rows of one track that have a position."""
+    keys = _with_anchors_at(found, rows[np.append(starts[:-1], starts[1:] - 1)])
+    anchors, pieces = np.empty(len(keys.row), ANCHOR), np.empty(len(found.pieces.road), PIECE)
     pieces["road_id"] = graph.road_id[found.pieces.road]
     pieces["enter"], pieces["leave"], pieces["starts_part"] = found.pieces.enter, found.pieces.leave, False
-    pieces["starts_part"][run_starts(part)[:-1]] = True
-    anchors["row"], anchors["offset"] = known.searchsorted(row) - starts[trip], found.anchors.offset
-    anchors["piece"] = np.where(on_road, piece - first_piece[trip], -1)
-    bounds = zip(pairwise(first_piece.tolist()), pairwise(trip.searchsorted(trips).tolist()), strict=True)
-    return [
-        FORMAT + (b - a).to_bytes(4, "little") + pieces[a:b].tobytes() + anchors[c:d].tobytes()
-        for (a, b), (c, d) in bounds
-    ]
+    pieces["starts_part"][run_starts(found.pieces.part)[:-1]] = True
+    anchors["row"], anchors["piece"] = rows.searchsorted(keys.row), keys.piece
+    anchors["offset"] = keys.offset
+    lows = keys.row.searchsorted(rows[starts[:-1]]).tolist()
+    highs = keys.row.searchsorted(rows[starts[1:] - 1], "right").tolist()
+    routes: list[bytes | None] = []
+    for start, low, high in zip(starts.tolist(), lows, highs, strict=False):
+        own = anchors[low:high]
+        on_road = own["piece"] >= 0
+        first, last = (own["piece"][on_road].min(), own["piece"].max()) if on_road.any() else (0, -1)
+        own["row"] -= start
+        own["piece"] -= first * on_road
+        driven = pieces[first : last + 1]
+        driven["starts_part"][:1] = True
+        routes.append(FORMAT + len(driven).to_bytes(4, "little") + driven.tobytes() + own.tobytes())
+    return routes
+
+
+def _with_anchors_at(found: Match, rows: Array) -> Anchors:
+    """A track that is cut off at midnight needs anchors at its new ends."""
+    keys = found.anchors
+    rows = rows[(found.part[rows] >= 0) & ~np.isin(rows, keys.row)]
+    if not len(rows):
+        return keys
+    piece = found.line.piece[found.node[rows := np.unique(rows)]]
+    offset = found.along[rows] - found.start[piece] + found.pieces.enter[piece]
+    every = concatenate([keys, Anchors(rows, piece, offset)])
+    return take(every, every.row.argsort())
 
 
 def unpack(routes: list[bytes | None], graph: Graph, tracks: Tracks, on_map: Array) -> Match | None:

@@ -1,4 +1,4 @@
-"""The stored form of a trip: its sound fixes, in a few bytes each."""
+"""The stored form of a track: its sound fixes, in a few bytes each."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,7 +18,7 @@ LATEST_S, SHORTEST_STEP_S = 1e10, 1e-7
 
 
 class Stored(NamedTuple):
-    """A trip as `retrace._trips` holds it."""
+    """A track as `retrace._track_bytes` gives it."""
 
     track: bytes
     route: bytes | None  # see `route`
@@ -63,8 +63,11 @@ def unpack(tracks: list[bytes]) -> Fixes:
 
 def unpack_checked(track: bytes) -> Fixes:
     """For bytes that any reader may have passed. The kernels trust a track's times and places."""
-    fixes = unpack([track] if size(track) > 0 else [])
-    in_range = (np.abs(fixes.t) < LATEST_S) & (np.abs(fixes.lat) <= 90)
+    return checked(unpack([track] if size(track) > 0 else []))
+
+
+def checked(fixes: Fixes) -> Fixes:
+    in_range = (np.abs(fixes.t) < LATEST_S) & (np.abs(fixes.lat) <= 90) & (np.abs(fixes.lon) <= 360)
     if not (len(fixes.t) and in_range.all() and (np.diff(fixes.t) > SHORTEST_STEP_S).all()):
         raise RetraceError("these bytes are not a stored trip")
     return fixes
