@@ -75,6 +75,20 @@ def test_accuracy_is_found_and_trips_only_by_their_own_name(read):
     assert "'high' in column 'accuracy'" in refusal(read, in_words, accuracy="accuracy")
 
 
+@pytest.mark.parametrize(
+    ("cells", "metres"),
+    [
+        (["4.5", "12", "1,500"], [4.5, 12, 1500]),
+        (["4.5", "", "12", "1,500.5"], [4.5, None, 12, 1500.5]),
+        (["4,5", "1.500,5", "1 500", "1\u202f500,5"], [4.5, 1500.5, 1500, 1500.5]),
+        (["4,125", "12,375", "3"], [4.125, 12.375, 3]),
+    ],
+)
+def test_an_accuracy_may_be_in_the_thousands(read, cells, metres):
+    content = "vehicle;ts;lon;lat;accuracy\n" + "".join(f"a;2024-01-31 08:00;1;2;{cell}\n" for cell in cells)
+    assert read(content)["accuracy_m"] == metres
+
+
 def at(*spellings):
     return "vehicle,time,lon,lat\n" + "".join(f'a,"{spelling}",1,2\n' for spelling in spellings)
 

@@ -150,7 +150,7 @@ class _Columns:
         if not name:
             return None
         try:
-            metres = numbers.parse(self.unused[name], name)
+            metres = numbers.parse(numbers.ungrouped(self.unused[name]), name)
         except RetraceError:
             if "accuracy" in self.named or not names.plain(name).endswith("accuracy"):
                 raise

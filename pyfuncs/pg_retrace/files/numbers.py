@@ -22,7 +22,7 @@ def present(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def parse(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """Floats, with null for NaN. A comma is a decimal comma: no part of a fix is written in thousands."""
+    """Floats, with null for NaN. A comma is a decimal comma: see `ungrouped` for thousands."""
     try:
         values = column.cast(pa.float64(), safe=False)
     except pa.ArrowNotImplementedError:
@@ -37,6 +37,18 @@ def parse(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
             ) from None
         values = pc.replace_substring(text, ",", ".").cast(pa.float64())
     return pc.if_else(pc.is_nan(values), None, values)
+
+
+def ungrouped(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without separators of thousands. `1,500` has one unless it is how most of the column is written."""
+    if not is_text(column):
+        return column
+    text = present(column)
+    grouped = pc.match_substring_regex(text, r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$")
+    if grouped.equals(pc.match_substring(text, ",")) and (pc.mean(grouped).as_py() or 0) < 0.5:
+        text = pc.replace_substring(text, ",", "")
+    otherwise = pc.match_substring_regex(text, r"^[1-9]\d{0,2}((\.\d{3})+,\d+|([\pZ']\d{3})+([.,]\d+)?)$")
+    return pc.if_else(otherwise, pc.replace_substring_regex(text, r"[.\pZ'](\d{3},)|[\pZ']()", r"\1"), text)
 
 
 def where_they_are(column: pa.ChunkedArray) -> pa.ChunkedArray:
