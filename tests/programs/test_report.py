@@ -215,6 +215,16 @@ def test_single_vehicles_can_be_left_out(db, path, view, role, trip_count):
     assert ("Vehicles" in figures(page, "totals")) == (role == "postgres")
 
 
+def test_a_trip_is_shown_past_midnight(dsn, path):
+    with psycopg.connect(dsn, autocommit=True) as db:
+        drive(EAST, every=10, start=START + timedelta(hours=16, seconds=-45)).insert(db)
+        db.execute("SELECT retrace.add_source('fixes')")
+        refresh(db)
+        report(db, path, "--trips", "1")
+    [trip] = contents(path)["trips"]
+    assert len(trip["fixes"]) == 10
+
+
 def test_without_roads_there_are_trips_and_quality(dsn, path, view, capsys):
     with psycopg.connect(dsn, autocommit=True) as db:
         assert report(db, path) == 1

@@ -7,7 +7,7 @@ WITH drawn AS (
     WHERE fixes > 1 AND date >= archived_before AND error IS NULL AND has_table_privilege(sources.source, 'SELECT')
     ORDER BY metres < 1000, row_number() OVER (PARTITION BY source_id, vehicle_id ORDER BY metres < 1000, lot), lot
     LIMIT %s)
-SELECT format('SELECT vehicle_id, ts, geom, speed_kmh, heading_deg FROM (%%s) AS fix'
+SELECT format('SELECT vehicle_id, ts, geom, speed_kmh, heading_deg, accuracy_m, since::text AS trip_key FROM (%%s) AS fix'
               ' JOIN unnest(%%L::text[], %%L::timestamptz[], %%L::timestamptz[]) WITH ORDINALITY'
               ' AS trip (vehicle_id, since, until, unit) USING (unit) WHERE ts BETWEEN since AND until',
               retrace._fixes_query(sources, vehicles, dates), vehicles, since, until) AS query
