@@ -28,6 +28,7 @@ from pg_retrace.core.traffic import road_stats
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 from pg_retrace.core.verdicts import Verdict
+from pg_retrace.core.visits import find, passages, paths, places
 from pg_retrace.errors import RetraceError
 from pg_retrace.learn import day, fit
 from pg_retrace.server import wire
@@ -161,6 +162,23 @@ def fuzz_path(rng, stored, graph):
             check_path(mutated(rng, stored.track), pick(rng, stored.route, None), graph)
 
 
+def fuzz_visits(rng, fixes, knowledge):
+    """Tangled polygons and parkings around some of the fixes."""
+    some = take(fixes, np.unique(rng.integers(len(fixes.t), size=4)))
+    sizes = rng.choice([0, 1e-4, 3e-3, 1], len(some.t))
+    rings = np.c_[some.lon, some.lat][:, None] + sizes[:, None, None] * rng.normal(size=(len(some.t), 5, 2))
+    where = places.Places([[np.r_[ring, ring[:1]]] for ring in rings], rng.integers(3, size=len(rings)))
+    parkings = paths.Parkings(some.vehicle, some.t + 2, some.t + pick(rng, 300, 1e5), some.lon, some.lat)
+    parkings = take(parkings, slice(pick(rng, 0, 1, 4)))
+    known = paths.Known(knowledge, 7200, lambda: passages.Passages(fixes))
+    asked = take(fixes, slice(None, None, pick(rng, 1, 12)))
+    found = find.find(
+        paths.trace(asked, rng.random(len(asked.t)) < 0.02, parkings, where, known), parkings, where
+    )
+    assert (found.entered <= found.left).all(), "a visit ends before it begins"
+    return len(found.left)
+
+
 def fuzz_core(rng, tally):
     origin = pick(rng, *ORIGINS)
     roads, lines = make_roads(rng, origin)
@@ -212,8 +230,11 @@ def fuzz_core(rng, tally):
                 fixes.lon[row], fixes.lat[row], pick(rng, np.nan, 45), clock.slot(1e9)
             )
             assert 0 <= speed < np.inf, "the cube has no speed"
-    restored = restore(fixes, Knowledge(streets, fitted.corrections, clock), pick(rng, None, None, 3, 60))
+    knowledge = Knowledge(streets, fitted.corrections, clock)
+    restored = restore(fixes, knowledge, pick(rng, None, None, 3, 60))
     check_restored(fixes, restored)
+    if extracted.stored:
+        tally["visits"] += fuzz_visits(rng, track.unpack([one.track for one in extracted.stored]), knowledge)
     tally.update(
         fixes=len(fixes.t),
         restored_on_roads=int((restored.position_source == Verdict.ROAD).sum()),

@@ -4,6 +4,9 @@
 CREATE OR REPLACE FUNCTION retrace._ewkb(geom geometry) RETURNS bytea LANGUAGE sql IMMUTABLE RETURN coalesce(ST_AsEWKB(geom), '\x02');
 CREATE OR REPLACE FUNCTION retrace._ewkb(geom geography) RETURNS bytea LANGUAGE sql IMMUTABLE RETURN retrace._ewkb(geom::geometry);
 
+CREATE OR REPLACE FUNCTION retrace._subquery(query text) RETURNS text LANGUAGE sql STABLE
+RETURN format(E'(\n%s\n) AS given', rtrim(query, E' \t\r\n;'));
+
 CREATE OR REPLACE FUNCTION retrace._query_names(given text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     names text[];
@@ -82,7 +85,7 @@ $$;
 CREATE OR REPLACE FUNCTION retrace._open_vehicles(query text, every interval, OUT vehicles refcursor, OUT columns text[])
 LANGUAGE plpgsql STABLE SET cursor_tuple_fraction = 1 AS $$
 DECLARE
-    given text := format(E'(\n%s\n) AS given', rtrim(query, E' \t\r\n;'));
+    given text := retrace._subquery(query);
     types jsonb;
     numbers record;
 BEGIN

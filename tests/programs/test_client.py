@@ -15,7 +15,7 @@ from geoalchemy2.shape import from_shape
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.orm import Session
 
-from builders import Streets, drive
+from builders import Streets, drive, park
 from pg_retrace.client import Client, Columns, functions, models
 from pg_retrace.errors import RetraceError
 from pg_retrace.simulate.town import to_degrees
@@ -42,6 +42,8 @@ def learned(new_database):
     with new_database() as dsn, Client(dsn) as client:
         Streets.grid(3, 3).load(client.connection, "Europe/Berlin")
         client.load(pd.concat(frame(n, n) for n in range(5)).assign(fare=2.5))
+        parked = frame(5).iloc[:8].assign(ts=lambda f: f.ts + pd.to_timedelta(f.index, "min"), speed_kmh=0.0)
+        client.load(parked.set_geometry(parked.geometry.values[[0] * 8].translate(0.1)), table="yard")
         client.refresh()
         yield dsn
 
@@ -187,6 +189,23 @@ def test_models_match_the_extension(engine, model):
     with Session(engine) as session:
         rows = session.scalars(sa.select(model)).all()
         assert len(set(rows)) == session.scalar(sa.select(sa.func.count()).select_from(model)) > 0
+
+
+def test_stops_trips_and_visits_join(db, dsn):
+    trace = drive([(0, 0), (600, 0)])
+    trace += park((600, 0), 90, start=trace.end)
+    (trace + drive([(600, 0), (1200, 0)], start=trace.end)[1:]).insert(db)
+    db.execute("SELECT retrace.add_source('fixes')")
+    db.execute("CALL retrace.refresh()")
+    engine = sa.create_engine(
+        "postgresql+psycopg://", creator=lambda: psycopg.connect(dsn), poolclass=sa.NullPool
+    )
+    places = sa.select(models.Stop.stop_id.label("place_id"), models.Stop.geom)
+    with Session(engine) as session:
+        stop = session.scalars(sa.select(models.Stop)).one()
+        visit = session.execute(sa.select(functions.visits(places, stop.trip.date))).one()
+        assert (visit.place_id, visit.trip_id) == (str(stop.stop_id), stop.trip.trip_id)
+        assert visit.stopped_s == pytest.approx(stop.duration_s)
 
 
 def test_a_spatial_query_over_the_models(engine):

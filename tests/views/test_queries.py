@@ -21,6 +21,8 @@ RELATIONS = {
         ) AS grouped, unnest(restored)""",
     "trips": "SELECT vehicle_id::int, trip_id, start_lon FROM retrace.trips",
     "trip_paths": "SELECT vehicle_id::int, trip_id, ST_Length(geom) FROM retrace.trip_paths",
+    "visits": """SELECT vehicle_id::int, entered_at::text || place_id, left_at FROM retrace.visits(
+        'SELECT road_id AS place_id, ST_StartPoint(geom) AS geom FROM retrace.roads')""",
     "tdc_estimate": "SELECT day, road_id * 24 + hour_bin, speed_kmh FROM retrace.tdc_estimate",
     "road_congestion": "SELECT day, id, delay_s FROM retrace.road_congestion",
 }
@@ -86,4 +88,7 @@ def test_any_encoding_keeps_users_text(cluster, db, encoding):
             other.execute("SELECT * FROM retrace.restore('TABLE züge')")
         other.execute("SELECT retrace.add_source('fährten'), retrace.keep_restored('fährten', 'geprüft')")
         refresh(other)
+        place = "SELECT 'Hof Süd' AS place_id, geom FROM fährten LIMIT 1"
+        visited = f"SELECT place_id, vehicle_id FROM retrace.visits($${place}$$)"
+        assert rows(other, visited) == [("Hof Süd", "TÜ 1")]
         assert rows(other, "SELECT vehicle_id, count(*) FROM geprüft GROUP BY 1") == [("TÜ 1", len(trace))]

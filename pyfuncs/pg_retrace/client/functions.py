@@ -4,7 +4,7 @@ The arguments are those of the SQL functions, in the same order.
 """
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any, Literal
 
 import psycopg
@@ -56,6 +56,15 @@ _JUDGED = {
     "position_verdict": sa.Text,
     "speed_verdict": sa.Text,
 }
+_VISITED = {
+    "place_id": sa.Text,
+    "vehicle_id": sa.Text,
+    "trip_id": sa.BigInteger,
+    "entered_at": _INSTANT,
+    "left_at": _INSTANT,
+    "stopped_s": sa.Double,
+    "source": sa.Text,
+}
 
 
 def restore(
@@ -65,11 +74,18 @@ def restore(
     method: Literal["htb_kf", "tgain"] | None = None,
     model: str = "default",
 ) -> sa.TableValuedAlias:
-    """`fixes` selects vehicle_id, ts, geom and, if it has them, speed_kmh, heading_deg and fix_id."""
+    """`fixes` selects vehicle_id, ts, geom and, if it has them, the other columns of a fix."""
     spelled = f"{every.total_seconds()} s" if isinstance(every, timedelta) else every
     interval = sa.cast(sa.literal(spelled, sa.Text), sa.Interval)
     call = sa.func.retrace.restore(_as_text(fixes), interval, method, model)
     return _rows(call, {"vehicle_id": sa.Text, "trip_id": sa.Integer, "fix_id": sa.BigInteger, **_RESTORED})
+
+
+def visits(
+    places: sa.SelectBase | str, first_date: date | None = None, last_date: date | None = None
+) -> sa.TableValuedAlias:
+    """`places` selects place_id, geom and, if it has one, radius_m."""
+    return _rows(sa.func.retrace.visits(_as_text(places), first_date, last_date), _VISITED)
 
 
 def htb_kf(ts: Argument, geom: Argument, *speed_and_heading: Argument) -> sa.TableValuedAlias:

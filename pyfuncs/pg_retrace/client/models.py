@@ -82,6 +82,51 @@ class TdcEstimate(_Cell, Base):
     road: Mapped[Road] = relationship(viewonly=True)
 
 
+class Trip(Base):
+    """What a vehicle drove between two parkings, or under one of the source's trip keys."""
+
+    __tablename__ = "trips"
+
+    trip_id: Mapped[int] = mapped_column(primary_key=True)
+    source: Mapped[str]
+    vehicle_id: Mapped[str]
+    date: Mapped[dt.date]
+    started_at: Mapped[dt.datetime]
+    ended_at: Mapped[dt.datetime]
+    local_start: Mapped[dt.datetime] = mapped_column(DateTime)
+    local_end: Mapped[dt.datetime] = mapped_column(DateTime)
+    duration_s: Mapped[float]
+    metres: Mapped[float]
+    speed_kmh: Mapped[float | None]
+    stops: Mapped[int]
+    stopped_s: Mapped[float]
+    fixes: Mapped[int]
+    start_lon: Mapped[float]
+    start_lat: Mapped[float]
+    end_lon: Mapped[float]
+    end_lat: Mapped[float]
+    trip_key: Mapped[str | None]
+    bridged_metres: Mapped[float]
+
+
+class Stop(Base):
+    """A vehicle standing for 30 seconds or more. Between trips it has no `trip`."""
+
+    __tablename__ = "stops"
+
+    stop_id: Mapped[int] = mapped_column(primary_key=True)
+    source: Mapped[str]
+    vehicle_id: Mapped[str]
+    trip_id: Mapped[int | None] = mapped_column(ForeignKey(Trip.trip_id))
+    arrived_at: Mapped[dt.datetime]
+    departed_at: Mapped[dt.datetime]
+    duration_s: Mapped[float]
+    parked: Mapped[bool]
+    inferred: Mapped[bool]
+    geom: Mapped[WKBElement] = mapped_column(Geometry("POINT", srid=4326))
+    trip: Mapped[Trip | None] = relationship(viewonly=True)
+
+
 class Traversal(Base):
     """A vehicle passing a road."""
 

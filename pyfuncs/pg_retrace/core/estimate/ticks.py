@@ -10,8 +10,10 @@ from pg_retrace.errors import LimitError
 MAX_ADDED_ROWS = 2_000_000  # for one batch of vehicles
 
 
-def add(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
+def add(prepared: Prepared, every_s: float, after: Array | None = None) -> tuple[Tracks, Array]:
     """Adds a row at each multiple of `every_s` that lies between two rows of a track.
+
+    With `after`, only where the first of the two is marked in that.
 
     Returns the tracks, and for each of their rows that of the fixes which it is or follows.
     """
@@ -21,6 +23,8 @@ def add(prepared: Prepared, every_s: float) -> tuple[Tracks, Array]:
     count = np.zeros(len(first))
     count[:-1] = np.maximum(np.ceil((tracks.t[1:] - slack) / every_s) - first[:-1], 0)
     count[run_starts(tracks.track)[1:] - 1] = 0
+    if after is not None:
+        count[~after] = 0
     if count.sum() > MAX_ADDED_ROWS:
         raise LimitError(
             f"every would add {count.sum():,.0f} rows to one vehicle; the limit is {MAX_ADDED_ROWS:,}",

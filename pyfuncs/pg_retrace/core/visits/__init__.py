@@ -1,0 +1,1 @@
+"""Who was at a place, and when."""
