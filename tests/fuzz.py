@@ -100,13 +100,15 @@ def make_vehicle(rng, number, roads, lines, origin):
     corners = np.concatenate(walk)
     along = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()]
     rows = pick(rng, 1, 2, 3, rng.integers(1, 30), rng.integers(1, 400), rng.integers(1, 400))
-    step_s = np.full(rows, pick(rng, 1e-6, 0.1, 1, 1, 5, 5, 5, 30, 120, 899), float)
+    step_s = np.full(rows, pick(rng, 1e-6, 0.1, 1, 1, 5, 5, 5, 30, 120, 899, 1200), float)
     spoil(rng, step_s, [0, 0, 1e-6, 1e-3, 60, 300, 900, 7200, 7201, 86400, 1024 * 7 * 86400])
     speed = np.full(rows, pick(rng, 0, 1, 10, 10, 10, 30, 99), float)
     spoil(rng, speed, [0, 0, -10, 60, 1000])
     driven = (speed * step_s.clip(0, 900)).cumsum() % (along[-1] + 1e-9)
     noise = pick(rng, 0, 0, 1e-6, 5, 5, 20, 200) * rng.normal(size=(2, rows)) + pick(rng, 0, 0, 0, 0, 60)
     lon, lat = to_degrees(*(np.array([np.interp(driven, along, axis) for axis in corners.T]) + noise), origin)
+    if rng.random() < 0.15:
+        lon, lat = np.round([lon, lat], pick(rng, 2, 3, 3, 4))
     kmh = pick(rng, 3.6 * speed, 3.6 * speed, rng.uniform(0, 100, rows), np.full(rows, np.nan))
     heading = pick(rng, rng.uniform(0, 360, rows), np.full(rows, np.nan), np.full(rows, 90.0))
     t = pick(rng, *EPOCHS) + step_s.cumsum()

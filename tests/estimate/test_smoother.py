@@ -65,7 +65,9 @@ def drive(number, steps_s, readings):
     heading = np.where("heading" in readings, heading, np.nan)
     lost = np.r_[True, rng.random(rows - 2) < 0.3, True]
     x[lost] = y[lost] = np.nan
-    return Tracks(np.full(rows, number, np.int32), t, x, y, speed, heading, np.zeros(rows, bool))
+    return Tracks(
+        np.full(rows, number, np.int32), t, x, y, speed, heading, np.zeros(rows, bool), np.zeros(rows)
+    )
 
 
 @pytest.mark.parametrize("readings", [(), ("speed",), ("speed", "heading")])

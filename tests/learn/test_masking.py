@@ -21,7 +21,14 @@ def straight(trips, rows, step_s=5.0, speed=10.0):
     trip, n = np.arange(trips, dtype=np.int32).repeat(rows), trips * rows
     t = step_s * np.arange(n)
     return Tracks(
-        trip, t, speed * t, np.zeros(n), np.full(n, speed), np.full(n, np.pi / 2), np.zeros(n, bool)
+        trip,
+        t,
+        speed * t,
+        np.zeros(n),
+        np.full(n, speed),
+        np.full(n, np.pi / 2),
+        np.zeros(n, bool),
+        np.zeros(n),
     )
 
 
@@ -37,7 +44,7 @@ def test_each_pattern_hides_what_it_says(rng):
 @pytest.mark.parametrize("rows", [1, 2, 3, 100])
 def test_a_mix_only_removes_values_and_leaves_every_trip_a_position(rng, mix, rows):
     question, truth = masked = Masker(straight(500, rows), rng).mixed(mix)
-    for asked, true in zip(question[:-1], truth[:-1], strict=True):
+    for asked, true in zip(question._replace(added=truth.added), truth, strict=True):
         assert ((asked == true) | np.isnan(asked)).all()
     assert np.isnan([question.x, question.y, question.speed, question.heading])[:, question.added].all()
     hidden = masked.hidden.reshape(500, rows)

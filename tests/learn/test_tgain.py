@@ -192,6 +192,7 @@ def test_any_trip_gets_finite_answers(shipped, rows, data):
         np.where(has_speed, speed, np.nan),
         none,
         ~has_position & ~has_speed,
+        np.zeros(len(rows)),
     )
     estimate = impute(shipped, tracks)
     assert np.isfinite(estimate).all()
@@ -202,7 +203,7 @@ def test_any_trip_gets_finite_answers(shipped, rows, data):
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=4))
 def test_every_row_is_read_in_its_own_trip_with_context_on_both_sides(lengths):
     trip = np.repeat(np.arange(len(lengths)), lengths)
-    cut = windows.cut(Tracks(trip, *np.zeros((5, len(trip))), np.zeros(len(trip), bool)))
+    cut = windows.cut(Tracks(trip, *np.zeros((5, len(trip))), np.zeros(len(trip), bool), np.zeros(len(trip))))
     assert (cut.rows.flat[cut.before] == np.arange(len(trip))).all()
     assert all(len(set(trip[window[window >= 0]])) == 1 for window in cut.rows)
     earlier = np.concatenate([np.arange(length) for length in lengths])

@@ -9,7 +9,7 @@ from pg_retrace.core.arrays import concatenate, take
 from pg_retrace.core.clean.detector import MAX_GAP_S
 from pg_retrace.core.clean.prepare import Prepared, prepare
 from pg_retrace.core.clean.timeline import Timeline
-from pg_retrace.core.estimate import gaps, htb, outcome, ticks
+from pg_retrace.core.estimate import gaps, htb, outcome, silences, ticks
 from pg_retrace.core.estimate.htb import Corrections
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Estimate, Fixes, Restored, Tracks
@@ -47,8 +47,8 @@ def restore(
     prepared = prepare(fixes, streets.graph.origin if streets else None, knowledge.max_gap_s)
     tracks, rows = ticks.add(prepared, every_s) if every_s else (prepared.tracks, prepared.rows)
     if imputer:
-        shifted = np.zeros(len(rows), bool)
-        estimate, road = imputer(tracks), np.full(len(rows), -1, np.int32)
+        shifted, cut = np.zeros(len(rows), bool), silences.Cut(tracks)
+        estimate, road = cut.fill(imputer(cut.spells), np.full(len(cut.spells.t), -1, np.int32))
     else:
         estimate, road, shifted = _trace_back(prepared.on_map, tracks, knowledge)
     method = Verdict.TGAIN if imputer else Verdict.MOTION
@@ -70,8 +70,10 @@ def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Es
     """The estimate, and each row's road and whether its track is shifted."""
 
     def trace(some: Tracks) -> tuple[Estimate, Array, Array]:
-        scene = htb.Scene(some, on_map, knowledge.streets, knowledge.clock)
-        return *htb.estimate(scene, knowledge.corrections), scene.shifted.take(some.track)
+        cut = silences.Cut(some)
+        scene = htb.Scene(cut.heard, on_map, knowledge.streets, knowledge.clock, cut.spells)
+        route = silences.Route(scene.found, scene.pace.mean) if scene.found else None
+        return *cut.fill(*htb.estimate(scene, knowledge.corrections), route), scene.shifted.take(some.track)
 
     if not (cuts := gaps.milestones(tracks, STRETCH_M)):
         return trace(tracks)

@@ -62,6 +62,7 @@ class Tracks(NamedTuple):
     speed: Array  # m/s
     heading: Array  # radians, clockwise from the y axis
     added: Array  # bool: a row of our own clock, whose time says nothing about the vehicle
+    blur: Array  # metres by which rounding may have moved the position along an axis; mostly 0
 
 
 class Estimate(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core.arrays import expand, run_starts, take
 from pg_retrace.core.clean.prepare import prepare
-from pg_retrace.core.estimate import htb, smoother
+from pg_retrace.core.estimate import htb, silences, smoother
 from pg_retrace.core.restore import Knowledge
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Fixes, Tracks
@@ -85,8 +85,9 @@ def _stretches(tracks: Tracks) -> tuple[Tracks, Array]:
     known = take(tracks, ~np.isnan(tracks.x))
     if not len(known.t):
         return known, known.track
-    elapsed = known.t - known.t[np.searchsorted(known.track, known.track)]
-    starts = run_starts(known.track * 1e6 + elapsed // STRETCH_S)
+    run = silences.runs(known)
+    elapsed = known.t - known.t[np.searchsorted(run, run)]
+    starts = run_starts(run * 1e6 + elapsed // STRETCH_S)
     first, sizes = starts[:-1], np.diff(starts)
     away = np.hypot(known.x - known.x[first].repeat(sizes), known.y - known.y[first].repeat(sizes))
     drove = np.maximum.reduceat(away, first) > MIN_EXTENT_M

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, expand, run_starts, take
+from pg_retrace.core.estimate import silences
 from pg_retrace.core.schema import Array, Tracks
 
 SPARSER_SHARE = 0.05  # of the windows, which skip fixes, as a device that reports less often would
@@ -50,7 +51,7 @@ class Pool:
 
     def __init__(self, tracks: Tracks) -> None:
         self._tracks = tracks = take(tracks, ~np.isnan(tracks.x)) if np.isnan(tracks.x).any() else tracks
-        self._starts = run_starts(tracks.track)
+        self._starts = run_starts(silences.runs(tracks))
         step_s, dx, dy = (np.diff(column, append=np.nan) for column in (tracks.t, tracks.x, tracks.y))
         moved = (np.diff(tracks.track, append=-1) == 0) & (np.hypot(dx, dy) > 0.7 * step_s) & (step_s < 200)
         # Standing says little, and sparse logs little about the seconds between fixes, so both give way.

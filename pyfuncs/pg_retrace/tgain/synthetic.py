@@ -111,7 +111,8 @@ def _record(track: int, velocity: Array, rng: np.random.Generator) -> Tracks:
         heading[:] = np.nan
     number = np.full(count, track, np.int32)
     stamped = stamped + track * SECONDS  # held-out tracks are told by their starting times
-    return Tracks(number, stamped, position.real, position.imag, speed, heading, np.zeros(count, bool))
+    added, blur = np.zeros(count, bool), np.zeros(count)
+    return Tracks(number, stamped, position.real, position.imag, speed, heading, added, blur)
 
 
 def _wander(rng: np.random.Generator, memory_s: float) -> Array:

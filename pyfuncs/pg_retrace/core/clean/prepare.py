@@ -6,7 +6,7 @@ import numpy as np
 
 from pg_retrace.core import sphere
 from pg_retrace.core.arrays import take
-from pg_retrace.core.clean import headings
+from pg_retrace.core.clean import coarse, headings
 from pg_retrace.core.clean.arrange import arrange
 from pg_retrace.core.clean.detector import MAX_GAP_S, clean
 from pg_retrace.core.schema import Array, Cleaned, Fixes, Tracks
@@ -45,7 +45,10 @@ def _lay_out(fixes: Fixes, points: Array, origin: Array | None, cleaned: Cleaned
     rows, x, y, planes, on_map = sphere.lay_out(points, cleaned.position, cleaned.track, origin)
     kept = slice(None) if len(rows) == len(points) else rows
     track, heading = cleaned.track[kept], fixes.heading_deg[kept]
+    blur = coarse.blur(track, fixes.lon[kept], fixes.lat[kept], x)
+    if blur.any():
+        x, y = coarse.smooth(track, fixes.t[kept], x, y, blur)
     if not np.isnan(heading).all():
         heading = headings.on_plane(heading, sphere.north(x, y, planes, track), track, x, y)
-    tracks = Tracks(track, fixes.t[kept], x, y, speed[kept], heading, np.zeros(len(rows), bool))
+    tracks = Tracks(track, fixes.t[kept], x, y, speed[kept], heading, np.zeros(len(rows), bool), blur)
     return Prepared(tracks, rows, planes, on_map, cleaned, False)

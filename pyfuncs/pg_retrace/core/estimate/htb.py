@@ -34,11 +34,21 @@ UNTRAINED = Corrections([], [], _NO_GAIN, _NO_GAIN, _NO_GAIN, _NO_GAIN, np.ones(
 
 
 class Scene:
-    """All the evidence on some tracks, before any network has had its say."""
+    """All the evidence on some tracks, before any network has had its say.
 
-    def __init__(self, tracks: Tracks, on_map: Array, streets: Streets | None, clock: Clock) -> None:
-        self.tracks, self.gaps = tracks, gaps.survey(tracks)
-        self.smoothed = smoother.smooth(tracks, POSITION_NOISE)
+    With `spells`, the same rows as shorter tracks, only the match looks from one spell to the next.
+    """
+
+    def __init__(
+        self,
+        tracks: Tracks,
+        on_map: Array,
+        streets: Streets | None,
+        clock: Clock,
+        spells: Tracks | None = None,
+    ) -> None:
+        self.tracks, self.gaps = tracks, gaps.survey(spells or tracks)
+        self.smoothed = smoother.smooth(spells or tracks, POSITION_NOISE)
         self.fusion = Fusion(tracks, self.gaps, self.smoothed)
         self.found = match(streets.graph, streets.matcher, tracks, on_map) if streets else None
         self.shifted = self.found.shifted if self.found else np.zeros(len(on_map), bool)

@@ -5,7 +5,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import NAN, atan2, expf, floor, isnan, pi
+from cython.cimports.libc.math import NAN, atan2, expf, floor, isnan, pi, sqrt
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, FloatRows, Index, Ints, Longs
 
 from pg_retrace.core import sphere
@@ -103,6 +103,7 @@ def report(
     north: Doubles = sphere.north(*places)
     track: Ints = tracks.track
     x: Doubles = tracks.x
+    blur: Doubles = tracks.blur
     added: Bytes = tracks.added.view(np.uint8)
     road: Ints = restored.road
     speed: Doubles = restored.speed_kmh
@@ -123,7 +124,7 @@ def report(
         turns, how = (heading[i] - north[i]) / (2 * pi), ROAD if road[i] >= 0 else without_road
         heading[i] = NAN if speed[i] < STANDING else 360 * (turns - floor(turns))
         speed[i] = 3.6 * (fastest if speed[i] > fastest else speed[i])
-        radius[i] = radius[i] if isnan(x[i]) else NAN
+        radius[i] = sqrt(radius[i] * radius[i] + blur[i] * blur[i]) if isnan(x[i]) else NAN
         if positions == 1:
             speed[i], heading[i], road[i] = NAN, NAN, -1
         if added[i] or position_source[i] == MISSING:

@@ -12,8 +12,8 @@ seconds, which is driven as m = Σ m_r metres over roads r, at most max(50 dt, 1
     way    (Σ detour_r m_r − g + 2 max(g − m, 0)) / (8 + 0.1 g + 0.5 dt) − Σ ln(odds of each turn)
     break  g / 250, plus JUMP from road to road, or EXIT onto or off the roads
 
-A way's dt is at most max(300, g / 4). The detours and the odds come from the map in `graph.build`, and from
-history in `streets.lay_over`.
+NOISE_M grows for rounded fixes. A way's dt is at most max(300, g / 4). The detours and the odds come from
+the map in `graph.build`, and from history in `streets.lay_over`.
 """
 
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ from pg_retrace.core.schema import Array, Tracks
 SEARCH_M = cython.declare(cython.double, 70)
 STRIDE_M = cython.declare(cython.double, 160)
 NOISE_M = cython.declare(cython.double, 20)  # the scale of a heavy-tailed distance from fix to road
+MAX_BLUR_M = cython.declare(cython.double, 60)  # coarser fixes than this would fit any street
 OFF_ROAD = cython.declare(cython.double, 5)  # the cost of a fix off the roads; that of one 50 m beside them
 EXIT = cython.declare(cython.double, 6)  # of leaving the roads, or coming back
 JUMP = cython.declare(cython.double, 16)  # of a break between two roads
@@ -328,12 +329,14 @@ class Matcher:
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def open_layer(self, x: float, y: float, heading: float, dense: cython.bint) -> Index:
+    def open_layer(self, x: float, y: float, heading: float, blur: float, dense: cython.bint) -> Index:
         count: Index = 0
-        if dense:  # roads much further off than the nearest have no chance, and most fixes are close to one
+        if (
+            dense and blur < 10
+        ):  # roads much further off than the nearest have no chance, and most fixes are close to one
             count = self.finder.find(x, y, 0.6 * SEARCH_M, 5)
         if count == 0 or self.finder.spots[0].distance > 0.2 * SEARCH_M:
-            count = self.finder.find(x, y, SEARCH_M, 6)
+            count = self.finder.find(x, y, max(SEARCH_M, 1.7 * blur), 6)
         self.count, self.targets = count, 0
         self.goal_x, self.goal_y, self.goal_radius = x, y, 0
         east, north = (0.0, 0.0) if isnan(heading) else (sin(heading), cos(heading))
@@ -341,7 +344,7 @@ class Matcher:
             spot = self.finder.spots[k]
             self.layer[k] = State(spot.road, -1, BREAK, spot.offset, 1e30)
             self.targets |= cython.cast(cython.ulonglong, 1) << (spot.road & 63)
-            self.emission[k] = 2.5 * log(1 + (spot.distance / NOISE_M) ** 2)
+            self.emission[k] = 2.5 * log(1 + (spot.distance / max(NOISE_M, 0.8 * blur)) ** 2)
             if not isnan(heading):
                 self.emission[k] += AGAINST_HEADING * (1 - east * spot.east - north * spot.north)
             self.goal_radius = max(self.goal_radius, spot.distance)
@@ -413,6 +416,7 @@ class Matcher:
         row_t: Doubles = tracks.t
         speed: Doubles = tracks.speed
         heading: Doubles = tracks.heading
+        blurs: Doubles = tracks.blur
         n: Index = row.shape[0]
         used: Ints = np.empty(n, np.int32)
         piece: Ints = np.empty(n, np.int32)
@@ -435,7 +439,8 @@ class Matcher:
                     goal = end_of_straight(track, t, x, y, last)
                 i = row[goal]
                 dense: cython.bint = end > first and t[goal] - t[last] < 25
-                count = self.open_layer(x[goal], y[goal], NAN if speed[i] < 1.5 else heading[i], dense)
+                blur = min(blurs[i], MAX_BLUR_M)
+                count = self.open_layer(x[goal], y[goal], NAN if speed[i] < 1.5 else heading[i], blur, dense)
                 if end == first:
                     for k in range(count + 1):
                         self.offer(k, EXIT / 2 * (k == count), -1, BREAK)
@@ -457,7 +462,8 @@ class Matcher:
                     if self.states[s].via == BREAK:  # nor may a break over skipped keys win later
                         self.states[s].cost += JUMP
                 previous, best = stored, leader
-                used[end], distance[end] = goal, self.finder.spots[0].distance if count else NAN
+                used[end] = goal
+                distance[end] = max(self.finder.spots[0].distance - blur, 0.0) if count else NAN
                 key, end = goal + 1, end + 1
             for k in range(end - 1, first - 1, -1):
                 piece[k], best = best, self.states[best].parent

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_retrace.core.arrays import take
-from pg_retrace.core.clean import stays
+from pg_retrace.core.arrays import run_starts, take
+from pg_retrace.core.clean import coarse, stays
 from pg_retrace.core.clean.stays import Keys
 from pg_retrace.core.match import route_line
 from pg_retrace.core.match.map_shift import is_shifted
@@ -13,6 +13,8 @@ from pg_retrace.core.match.matcher import Anchors, Matcher, Pieces
 from pg_retrace.core.match.route_line import RouteLine
 from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Tracks
+
+COARSE_M = 10.0  # of blur
 
 
 class Match(NamedTuple):
@@ -46,10 +48,25 @@ def follow(
     """Lays a route out, and places the tracks on it."""
     line, first_node = route_line.lay(graph, pieces)
     along, node, part = route_line.place(tracks, anchors, line, pieces, first_node)
+    if tracks.blur.max(initial=0) > COARSE_M:
+        _even_out(tracks, line, along, node, part)
     start = line.along.take(first_node)
     return Match(
         pieces, anchors, start, graph.speed.take(pieces.road), line, along, node, part, parked, keys, shifted
     )
+
+
+def _even_out(tracks: Tracks, line: RouteLine, along: Array, node: Array, part: Array) -> None:
+    """Smooths the places of coarse fixes once more, along the route, where that cuts no corner."""
+    rows = (part >= 0).nonzero()[0]
+    parts, blur = part[rows], np.where(tracks.blur[rows] > COARSE_M, 2 * tracks.blur[rows], 0)
+    smoothed, _ = coarse.smooth(parts, tracks.t[rows], along[rows], along[rows], blur)
+    starts = run_starts(parts)
+    first, last = (rows[ends].repeat(np.diff(starts)) for ends in (starts[:-1], starts[1:] - 1))
+    smoothed = np.maximum.accumulate(smoothed.clip(along[first], along[last]))
+    moved = smoothed != along[rows]
+    node[rows[moved]] = (line.along.searchsorted(smoothed) - 1).clip(node[first], node[last])[moved]
+    along[rows] = smoothed
 
 
 def entry_times(found: Match, t: Array) -> Array:

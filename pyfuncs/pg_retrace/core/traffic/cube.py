@@ -20,6 +20,7 @@ from pg_retrace.core.roads.graph import CLASSES, Graph
 from pg_retrace.core.schema import Array
 
 LEVELS = ("cell", "road_hour", "road", "neighbours", "class", "default")
+SURE_M = 7.5  # weighted metres that make a whole pass, or a twentieth of a shorter road; a silence gives less
 
 
 class Cells(NamedTuple):
@@ -48,7 +49,8 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     roads, road, kind = len(graph.length), cells.road, graph.kind[cells.road].astype(np.int64)
     default = np.log(graph.speed)
     speed = np.log(np.clip(cells.metres / np.maximum(cells.seconds, 1e-3), 0.3, 70))
-    weight = cells.passes / (1 + cells.passes / 8)  # passes in one cell share their traffic
+    passes = np.minimum(cells.passes, cells.metres / np.clip(graph.metres[road] / 20, 1e-3, SURE_M))
+    weight = passes / (1 + passes / 8)  # passes in one cell share their traffic
     owner, neighbour = _neighbours(graph)
     seen = np.bincount(road, weight, roads)
     around = np.bincount(owner, np.minimum(seen, 5)[neighbour], roads)
@@ -67,7 +69,7 @@ def build(graph: Graph, cells: Cells, bins: int) -> Cube:
     return Cube(
         typical.astype(np.float32), level.astype(np.uint8), rhythm.astype(np.float32),
         starts_of(np.bincount(road, minlength=roads)), cells.slot.astype(np.int32),
-        cells.passes.astype(np.float32), residual.astype(np.float32),
+        passes.astype(np.float32), residual.astype(np.float32),
         starts_of(np.bincount(owner, minlength=roads)), neighbour,
     )  # fmt: skip
 

@@ -1,0 +1,160 @@
+"""Gaps beyond what the networks were trained on. They see the spells between them, and a plain rule fills them.
+
+The vehicle stands through the halts at either end, and drives the m metres between them at the pace profile's
+relative speeds, or evenly in a straight line. After the share u of the way, at the time t between t₀ and t₁:
+
+    radius² = STANDING_M² + m² (early² + SPREAD² u (1 − u)) + WANDER τ min(m / AWAY_M, 1)²
+    τ = (t − t₀) (t₁ − t) / (t₁ − t₀)
+
+`early` is how far u could be off if the halt was elsewhere on the way. The last term is for ways that nobody
+saw, which a vehicle that turns up where it fell silent is taken not to have driven.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_retrace.core.arrays import blank, expand, take
+from pg_retrace.core.clean import stays
+from pg_retrace.core.estimate import gaps
+from pg_retrace.core.match import halts
+from pg_retrace.core.match.routes import Match
+from pg_retrace.core.schema import Array, Estimate, Tracks
+
+LONG_S = 900.0  # the networks have met no longer gap,
+HALTED_S = 400.0  # and hardly a longer one that holds a halt
+STANDING_M = 25.0
+SPREAD = 0.5  # this and the next two hold about nine in ten of the fixes hidden from buses, taxis and cars
+WANDER = 10_000.0  # m²/s
+AWAY_M = 400.0
+SPEED_OVER_S = 30.0  # before and after a row
+
+
+class Silences(NamedTuple):
+    before: Array  # the known rows at the two ends
+    after: Array
+    left: Array  # when the driving starts,
+    reached: Array  # and when it ends; not later, if the vehicle stood throughout
+    has_speeds: Array  # the rows inside report enough of them to tell the progress
+
+
+class Route(NamedTuple):
+    found: Match  # of the rows that are not inside a silence
+    usual_s: Array  # to each node of its line
+
+
+def runs(known: Tracks) -> Array:
+    """For tracks that have every position: a number for each stretch between long silences."""
+    return np.cumsum((np.diff(known.track, prepend=-1) != 0) | (np.diff(known.t, prepend=-np.inf) > LONG_S))
+
+
+class Cut:
+    """Tracks without the rows inside their silences: as `heard`, and as `spells`, each a track of its own."""
+
+    def __init__(self, tracks: Tracks) -> None:
+        self._tracks = self.heard = self.spells = tracks
+        self._silent = _find(tracks)
+        if self._silent:
+            is_heard, is_new = np.ones(len(tracks.t), bool), np.diff(tracks.track, prepend=-1) != 0
+            is_heard[_inside(self._silent)[0]], is_new[self._silent.after] = False, True
+            self._rows = is_heard.nonzero()[0]
+            self.heard = tracks if len(self._rows) == len(is_heard) else take(tracks, self._rows)
+            self.spells = self.heard._replace(track=is_new[self._rows].cumsum(dtype=np.int32) - 1)
+
+    def fill(
+        self, of_spells: Estimate, spell_roads: Array, route: Route | None = None
+    ) -> tuple[Estimate, Array]:
+        """Completes an estimate of the spells, and their rows' roads, to those of all rows."""
+        tracks, silent = self._tracks, self._silent
+        if not silent:
+            return of_spells, spell_roads
+        estimate, road = blank(Estimate, len(tracks.t)), np.empty(len(tracks.t), np.int32)
+        for whole, part in zip((*estimate, road), (*of_spells, spell_roads), strict=True):
+            whole[self._rows] = part
+        first, last = self._rows.searchsorted([silent.before, silent.after])
+        # A fix that is a spell by itself has its speed and direction from a silence beside it.
+        is_lone = np.bincount(self.spells.track, ~np.isnan(self.spells.x)) == 1
+        ends = (is_lone[self.spells.track[end]].nonzero()[0] for end in (last, first))
+        lone = [(rows[nth], nth) for rows, nth in zip((silent.after, silent.before), ends, strict=True)]
+        for rows, nth in (*lone, _inside(silent)):
+            if len(rows):
+                filled, road[rows] = _bridge(tracks, rows, take(silent, nth), route, first[nth], last[nth])
+                for whole, part in zip(estimate, filled, strict=True):
+                    whole[rows] = part
+        return estimate, road
+
+
+def _find(tracks: Tracks) -> Silences | None:
+    known = (~np.isnan(tracks.x)).nonzero()[0]
+    t = tracks.t.take(known)
+    step = (t[1:] - t[:-1] > HALTED_S).nonzero()[0]
+    step = step[tracks.track[known[step]] == tracks.track[known[step + 1]]]
+    if not len(step):
+        return None
+    a, b, seconds = known[step], known[step + 1], t[step + 1] - t[step]
+    halted, reports = halts.find(tracks, *stays.find(tracks)), np.cumsum(~np.isnan(tracks.speed))
+    has_speeds = reports[b - 1] - reports[a] > seconds / 60
+    found = Silences(a, b, halted.departed[a], halted.arrived[b], has_speeds)
+    has_halt = seconds - (found.reached - found.left) >= halts.UNSEEN_S
+    chosen = (seconds > LONG_S) | (has_halt & ~has_speeds)
+    return take(found, chosen) if chosen.any() else None
+
+
+def _inside(silent: Silences) -> tuple[Array, Array]:
+    """The rows inside silences, and the silence of each."""
+    nth, within = expand(silent.after - silent.before - 1)
+    return silent.before[nth] + 1 + within, nth
+
+
+def _progress(tracks: Tracks, rows: Array, around: Silences) -> tuple[Array, Array, Array]:
+    """The share of the driving that is done at each row, its rate, and how far off the halt could make it."""
+    t, start, end = tracks.t[rows], tracks.t[around.before], tracks.t[around.after]
+    drove = around.reached > around.left
+    left, driving_s = (
+        np.where(drove, around.left, start),
+        np.where(drove, around.reached - around.left, end - start),
+    )
+    done = ((t - left) / driving_s).clip(0, 1)
+    rate = np.where(drove & (around.left <= t) & (t <= around.reached), 1 / driving_s, 0)
+    early = np.maximum(
+        np.minimum((t - start) / driving_s, 1) - done, done - np.maximum(1 - (end - t) / driving_s, 0)
+    )
+    if around.has_speeds.any():
+        reported = gaps.survey(tracks)
+        zero, whole = reported.odometer[around.before], reported.odometer[around.after]
+        by_speeds = around.has_speeds & (whole > zero)
+        done[by_speeds] = (reported.odometer[rows] - zero)[by_speeds] / (whole - zero)[by_speeds]
+        rate[by_speeds], early[by_speeds] = reported.speed[rows][by_speeds] / (whole - zero)[by_speeds], 0
+    return done, rate, early
+
+
+def _bridge(
+    tracks: Tracks, rows: Array, around: Silences, route: Route | None, first: Array, last: Array
+) -> tuple[Estimate, Array]:
+    """`first` and `last` are the rows of the route's match at the ends of each row's silence."""
+    done, rate, early = _progress(tracks, rows, around)
+    a, b = (tracks.x[end] + 1j * tracks.y[end] for end in (around.before, around.after))
+    point, direction, metres = a + done * (b - a), b - a, np.abs(b - a)
+    speed, road = rate * metres, np.full(len(rows), -1, np.int32)
+    if (
+        route
+        and (on := (route.found.part[first] >= 0) & (route.found.part[first] == route.found.part[last])).any()
+    ):
+        found, line = route.found, route.found.line
+        start, end = found.along[first[on]], found.along[last[on]]
+        start_s, end_s = np.interp([start, end], line.along, route.usual_s)
+        shares = (done[on] + np.outer([0, -SPEED_OVER_S, SPEED_OVER_S], rate[on])).clip(0, 1)
+        along, behind, ahead = np.interp(start_s + shares * (end_s - start_s), route.usual_s, line.along)
+        nodes = line.x + 1j * line.y
+        here, at_a, at_b = np.interp([along, start, end], line.along, nodes)
+        # Near either fix the vehicle is as far from the centre line as that is.
+        point[on] = here + (1 - done[on]) * np.exp((start - along) / 400) * (a[on] - at_a)
+        point[on] += done[on] * np.exp((along - end) / 400) * (b[on] - at_b)
+        node = (line.along.searchsorted(along) - 1).clip(found.node[first[on]], found.node[last[on]])
+        direction[on], road[on] = nodes[node + 1] - nodes[node], found.pieces.road[line.piece[node]]
+        metres[on], speed[on] = end - start, rate[on] * (ahead - behind) / (shares[2] - shares[1] + 1e-12)
+    since, until = tracks.t[rows] - tracks.t[around.before], tracks.t[around.after] - tracks.t[rows]
+    variance = STANDING_M**2 + metres**2 * (early**2 + SPREAD**2 * done * (1 - done))
+    variance += WANDER * since * until / (since + until) * np.minimum(metres / AWAY_M, 1) ** 2
+    heading = np.arctan2(direction.real, direction.imag)
+    return Estimate(point.real, point.imag, speed, heading, np.sqrt(variance)), road
