@@ -1,4 +1,4 @@
-"""Gaps beyond what the networks were trained on. They see the spells between them, and a plain rule fills them.
+"""Gaps beyond what the networks were trained on. They see the spells between, and a plain rule fills these.
 
 The vehicle stands through the halts at either end, and drives the m metres between them at the pace profile's
 relative speeds, or evenly in a straight line. After the share u of the way, at the time t between t₀ and t₁:
