@@ -56,6 +56,20 @@ def spread_over(
         v += 1
 
 
+@cython.cfunc
+@cython.exceptval(check=False)
+def is_steady(t: Doubles, along: Doubles, part: Ints, a: Index, b: Index) -> cython.bint:
+    """Whether the step from a to b has neighbours, and they all have its speed within 5 %."""
+    speed, alike = (along[b] - along[a]) / (t[b] - t[a]), False
+    for first in (a - 1, b):
+        if first >= 0 and first + 1 < t.shape[0] and part[first] == part[first + 1]:
+            seconds = t[first + 1] - t[first]
+            if abs(along[first + 1] - along[first] - speed * seconds) > 0.05 * speed * seconds:
+                return False
+            alike = True
+    return alike
+
+
 def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None:
     """Adds matched tracks to the sums. `node_section` is the row of the sums for each node of their line."""
     t: Doubles = tracks.t
@@ -93,7 +107,9 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
             dt, driven = t[b] - t[a], along[b] - along[a]
             # Sparse fixes fall where vehicles linger, so most of a long step's time is put at its ends.
             # A lone long step in a dense log is a loss of signal, and says nothing of the kind.
-            even = dt if dt > 4 * step_before and driven > 3 * dt else min(dt, EVEN_S)
+            # Nor does one that is as fast as those beside it.
+            is_even: cython.bint = dt > 4 * step_before or (dt > EVEN_S and is_steady(t, along, part, a, b))
+            even = dt if is_even and driven > 3 * dt else min(dt, EVEN_S)
             step_before = dt
             pad = max(BLUR_M - driven / 2, 0.0)
             spread_over(line, node[a], along[a] - pad, along[b] + pad, even, seconds)
