@@ -59,25 +59,22 @@ class Judge(Motion):
     @cython.cfunc
     @cython.exceptval(check=False)
     def first_rest(self, first: Index) -> Index:
-        """The end of the first ten seconds in one place of a dense log, and of a while more. Or else -1."""
-        since, end = first, min(first + LOOKAHEAD, self.count)
-        for k in range(first + 1, end):
-            i = self.sound[k]
-            if (
-                self.t[i] - self.t[self.sound[k - 1]] > 20
-                or self.t[i] - self.t[self.sound[first]] > SETTLING_S
-            ):
+        """The end of the ten seconds in which a dense log moves least before it moves on, or -1."""
+        since, rest, least, most = first, -1, 1e30, 0.0
+        for k in range(first + 1, min(first + LOOKAHEAD, self.count)):
+            before, i = self.sound[k - 1], self.sound[k]
+            if self.t[i] - self.t[before] > 20 or self.t[i] - self.t[self.sound[first]] > SETTLING_S:
                 break
             while self.t[i] - self.t[self.sound[since + 1]] >= 10:
                 since += 1
-            if self.t[i] - self.t[self.sound[since]] >= 10 and self.metres(self.sound[since], i) < 15:
-                last = k
-                while last + 1 < end and self.t[self.sound[last + 1]] - self.t[i] <= 30:
-                    if self.says_moving(self.sound[last + 1]) or self.metres(i, self.sound[last + 1]) > 25:
-                        break
-                    last += 1
-                return last
-        return -1
+            if self.t[i] - self.t[self.sound[since]] >= 10:
+                pace = self.pace(self.sound[since], i)
+                if self.says_moving(i) or (pace > 1.5 * least + 3 and self.kmh[i] != 0):
+                    break
+                most = max(most, pace)
+                if pace < least + 0.5:
+                    rest, least = k, min(least, pace)
+        return rest if least < 0.3 * most else -1
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -92,12 +89,14 @@ class Judge(Motion):
             k += 1
         rate = log(off / (self.metres(self.sound[k], place) + 1e-9)) / (self.t[self.sound[k]] - self.t[start])
         missed: float = 0
-        for m in range(first, rest):
+        for m in range(first + 1, rest):
             i = self.sound[m]
             share = exp(-rate * (self.t[i] - self.t[start]))
+            if share < 0.03:
+                break
             squared = self.dot(place, i, place, i) - 2 * share * self.dot(place, i, place, start)
-            missed += (squared + (share * off) ** 2) / (10 + 0.03 * share * off) ** 2
-        return off > 3 * COARSE_M and missed < rest - first and self.metres(self.sound[k], place) > NOISE_M
+            missed += (squared + (share * off) ** 2) / (9 + 0.008 * off) ** 2 - 1
+        return off > 4 * COARSE_M and missed < 0 and k > first + 1 and rest > k + 1
 
     @cython.cfunc
     @cython.exceptval(check=False)

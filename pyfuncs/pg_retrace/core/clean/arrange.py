@@ -44,13 +44,14 @@ def arrange(fixes: Fixes, points: Array, max_gap_s: float) -> tuple[Fixes, Array
     """The fixes with each device as a vehicle, and the reported row behind each, or None if all stay."""
     n, order = len(points), None
     unjudged, placed, lane = Cleaned.blank(n), np.empty(n, np.int32), np.zeros(n, np.int32)
-    splitter = streams.Splitter(fixes, points, unjudged, placed)
+    no_noise = np.zeros(n)
+    splitter = streams.Splitter(fixes, points, unjudged, placed, no_noise)
     if sum(splitter.split(count, first, end, lane) for first, end, count in _vehicles(fixes, points, placed)):
         order = _sort_runs(fixes.vehicle, lane)
         device = (fixes.vehicle.astype(np.int64) << 32) + lane[order]
         fixes, points = take(fixes, order), points[order]
         fixes = fixes._replace(vehicle=expand(np.diff(run_starts(device)))[0])
-    timer, time = stamps.Timer(fixes, points, unjudged, placed), fixes.t.copy()
+    timer, time = stamps.Timer(fixes, points, unjudged, placed, no_noise), fixes.t.copy()
     if sum(timer.mend(count, time, max_gap_s) for _, _, count in _vehicles(fixes, points, placed)):
         by_time = _sort_runs(fixes.vehicle, time)
         fixes, order = take(fixes._replace(t=time), by_time), by_time if order is None else order[by_time]

@@ -34,6 +34,7 @@ INVALID = cython.declare(cython.uchar, Verdict.INVALID)
 NULL_ISLAND = cython.declare(cython.uchar, Verdict.NULL_ISLAND)
 DUPLICATE = cython.declare(cython.uchar, Verdict.DUPLICATE)
 SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
+INACCURATE = cython.declare(cython.uchar, Verdict.INACCURATE)
 NO_TIME = cython.declare(cython.uchar, Verdict.NO_TIME)
 
 
@@ -58,21 +59,24 @@ class Cleaner(Motion):
 
     def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, max_gap_s: float) -> None:
         n, self.max_gap_s = len(points), max_gap_s
-        shared = fixes, points, cleaned, np.empty(n, np.int32)
+        scatter = np.zeros(n)
+        shared = fixes, points, cleaned, np.empty(n, np.int32), scatter
         super().__init__(*shared)
         self.track, self.original = cleaned.track, cleaned.original
         self.stride, self.score, self.parent = np.full(n, np.inf), np.empty(n), np.empty(n, np.int32)
         self.dates, self.inaccurate = dates.Judge(*shared), accuracy.Judge(*shared)
         self.stale, self.excursions = stale.Judge(*shared), excursions.Judge(*shared)
-        scatter = np.zeros(n)
         self.gauge = noise.Gauge(fixes.t, points, fixes.speed_kmh, 3.6, fixes.vehicle, scatter)
         self.spikes = spikes.Judge(fixes.t, points, scatter, cleaned.position)
-        self.speeds = speeds.Judge(*shared, scatter)
+        self.speeds = speeds.Judge(*shared)
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def reachable(self, a: Index, b: Index) -> cython.bint:
-        return self.metres(a, b) <= min(FASTEST * (self.t[b] - self.t[a]) + 50, self.stride[b])
+        return (
+            self.metres(a, b)
+            <= min(FASTEST * (self.t[b] - self.t[a]) + 50, self.stride[b]) + 6 * self.noise[b]
+        )
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -144,7 +148,7 @@ class Cleaner(Motion):
         jump: Index = -LOOKBACK
         for k in range(1, self.count):
             a, b = self.sound[k - 1], self.sound[k]
-            if self.metres(a, b) < 30 * (self.t[b] - self.t[a]) + 100:
+            if self.metres(a, b) < 30 * (self.t[b] - self.t[a]) + 100 + 6 * self.noise[b]:
                 continue
             if k - jump > 12:
                 first, bounces = k, 0
@@ -216,6 +220,12 @@ class Cleaner(Motion):
 
     @cython.cfunc
     @cython.exceptval(check=False)
+    def overhangs(self, i: Index, end: Index) -> cython.bint:
+        """Whether row i is near enough to a track's end to be extrapolated. A cold start lasts longer."""
+        return fabs(self.t[i] - self.t[end]) <= OVERHANG_S * (4 if self.position[i] == INACCURATE else 1)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def cut_tracks(self, first: Index, end: Index) -> cython.void:
         k: Index = 0
         while k < self.count:
@@ -226,11 +236,9 @@ class Cleaner(Motion):
             low, high = start, stop
             if after - k > 1:
                 limit = self.sound[after] if after < self.count else end
-                while (
-                    low > first and self.track[low - 1] < 0 and self.t[start] - self.t[low - 1] <= OVERHANG_S
-                ):
+                while low > first and self.track[low - 1] < 0 and self.overhangs(low - 1, start):
                     low -= 1
-                while high + 1 < limit and self.t[high + 1] - self.t[stop] <= OVERHANG_S:
+                while high + 1 < limit and self.overhangs(high + 1, stop):
                     high += 1
             for i in range(low, high + 1):
                 if self.original[i] == i and self.position[i] != NO_TIME:
@@ -247,6 +255,8 @@ class Cleaner(Motion):
         self.drop_rejected()
         self.stale.judge(self.count)
         self.drop_rejected()
+        self.gauge.measure(self.sound[: self.count])
+        measured = self.count
         self.find_erratic()
         start: Index = 0
         for k in range(1, self.count + 1):
@@ -256,7 +266,8 @@ class Cleaner(Motion):
         self.drop_rejected()
         self.excursions.judge(self.count)
         self.drop_rejected()
-        self.gauge.measure(self.sound[: self.count])
+        if self.count < measured:  # the wild fixes may have hidden where the vehicle stood
+            self.gauge.measure(self.sound[: self.count])
         start = 0
         for k in range(1, self.count + 1):
             if (

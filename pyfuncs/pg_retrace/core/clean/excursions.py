@@ -6,7 +6,7 @@ The log is cut into runs at its leaps. Of all ways to leave runs out, the one th
     a step between kept runs   its surprise
     a run of n left out        FAULT − 1 + 0.8 ln(1 + n), and FAULT more if it moves
     an absence of s seconds    s / 600, less HOMING / (1 + (leg / 300 s)²) if the vehicle stands at one spot
-                               before and after, and less HOMING if it was at exactly that far point before
+                               before and after, and less up to HOMING if the far point keeps turning up
 
 A drive seldom ends on the spot where it began with no fix on the way, unless a leg had time for that.
 """
@@ -22,7 +22,8 @@ from pg_retrace.core.verdicts import Verdict
 
 LEAP_M = cython.declare(cython.double, 100)
 HOMING = cython.declare(cython.double, 8)
-NEARBY = cython.declare(Index, 8)  # the runs, or the fixes, on either side that are looked at
+NEARBY = cython.declare(Index, 8)  # the runs on either side that are looked at,
+COMPANY = cython.declare(Index, 32)  # and the fixes
 NEVER = cython.declare(cython.double, 1e30)
 SPIKE = cython.declare(cython.uchar, Verdict.SPIKE)
 
@@ -39,8 +40,8 @@ class Judge(Motion):
     total: Doubles  # the least cost up to it,
     parent: Ints  # and the run that is then kept before it
 
-    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array) -> None:
-        super().__init__(fixes, points, cleaned, sound)
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array, noise: Array) -> None:
+        super().__init__(fixes, points, cleaned, sound, noise)
         n: Index = len(points)
         self.start, self.parent = np.empty(n + 1, np.int32), np.empty(n, np.int32)
         self.is_spot, self.total = np.empty(n, np.uint8), np.empty(n)
@@ -64,15 +65,17 @@ class Judge(Motion):
     @cython.exceptval(check=False)
     def step(self, k: Index, m: Index) -> float:
         a, b, metres = self.sound[k], self.sound[m], self.apart(k, m)
-        along = self.speed_along(k, m, metres)
-        return self.surprise(metres - self.blur(a, b), self.t[b] - self.t[a], along, along)
+        before, after = self.sound[max(k - 1, 0)], self.sound[min(m + 1, self.count - 1)]
+        # Where the steps on both sides are as fast, the vehicle is turning.
+        speed = max(self.speed_along(k, m, metres), min(self.pace(before, a), self.pace(b, after), 30.0))
+        return self.surprise(metres - self.blur(a, b), self.t[b] - self.t[a], speed, speed)
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def is_leap(self, k: Index) -> cython.bint:
         """Whether the step to fix k is long, and the steps beside it do not lead that way as fast."""
         a, b = self.sound[k - 1], self.sound[k]
-        if self.dot(a, b, a, b) < LEAP_M * LEAP_M:
+        if self.dot(a, b, a, b) < max(LEAP_M, 6 * self.noise[b]) ** 2:
             return False
         metres = self.metres(a, b)
         return metres > 2 * self.speed_along(k - 1, k, metres) * (self.t[b] - self.t[a])
@@ -82,18 +85,33 @@ class Judge(Motion):
     def company(self, k: Index, around: Index, radius: float) -> Index:
         """How many fixes of about that time lie at the place of fix k."""
         count: Index = 0
-        for m in range(max(around - 2 * NEARBY, 0), min(around + 2 * NEARBY, self.count)):
+        for m in range(max(around - COMPANY, 0), min(around + COMPANY, self.count)):
             count += self.apart(k, m) < radius
         return count
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def recurs(self, r: Index) -> cython.bint:
-        here = self.sound[self.start[r]]
+    def recurrence(self, r: Index, leg_s: float) -> float:
+        """No receiver comes back to exactly one point, and few vehicles keep leaping to about the same."""
+        here, near = self.sound[self.start[r]], 0
         for other in range(max(r - NEARBY, 0), min(r + NEARBY + 1, self.runs)):
-            if other != r and self.is_copy(here, self.sound[self.start[other]]):
-                return self.grain(here, here) == 0
-        return False
+            there = self.sound[self.start[other]]
+            if other != r and self.is_copy(here, there) and self.grain(here, here) == 0:
+                return HOMING
+            near += self.metres(here, there) < LEAP_M
+        return HOMING / 2 if near > 3 and leg_s < 360 else 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_home(self, k: Index, m: Index, radius: float) -> cython.bint:
+        """Whether the vehicle stands at the place of fixes k and m, more than at that of fix k + 1."""
+        home = self.company(k, k, radius) + self.company(k, m, radius)
+        stands: cython.bint = (k > 0 and self.apart(k - 1, k) < radius) or (
+            m + 1 < self.count and self.apart(m, m + 1) < radius
+        )
+        if home <= (NEARBY if stands else 2 * COMPANY):
+            return False
+        return home > self.company(k + 1, k, radius) + self.company(k + 1, m, radius)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -114,17 +132,12 @@ class Judge(Motion):
             cost += FAULT - 1 + 0.8 * log1p(self.start[r + 1] - self.start[r]) + FAULT * (not self.is_spot[r])
             spots = spots and self.is_spot[r]
         radius = self.home_radius(a, out, back, b)
-        if spots and self.metres(a, b) < radius:
-            home = self.company(k, k, radius) + self.company(k, m, radius)
-            away = self.company(k + 1, k, radius) + self.company(k + 1, m, radius)
-            if home >= 2 * NEARBY or home > max(away, NEARBY):
-                leg_s = max(self.t[out] - self.t[a], self.t[b] - self.t[back])
-                homing = HOMING / (1 + (leg_s / 300) ** 2) + HOMING * self.recurs(before + 1)
-                return cost - (homing if home > away else 0)
-        # Two leaps that do not undo each other are gaps in the log, and what lies between them is sound.
+        if spots and self.metres(a, b) < radius and self.is_home(k, m, radius):
+            leg_s = max(self.t[out] - self.t[a], self.t[b] - self.t[back])
+            return cost - HOMING / (1 + (leg_s / 300) ** 2) - self.recurrence(before + 1, leg_s)
+        # Two leaps that do not undo each other are gaps in the log, and a drive between them is sound.
         undone: cython.bint = self.dot(a, out, back, b) < -0.8 * max(out_m, back_m) ** 2
-        is_aside: cython.bint = spots and out_m + back_m > 1.05 * self.metres(a, b)
-        return cost if (undone or is_aside) and seconds < 2 * QUIET_S else NEVER
+        return cost if (undone or spots) and seconds < 2 * QUIET_S else NEVER
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -5,6 +5,7 @@ cdef double UNBELIEVABLE, FAULT, NOISE_M, QUIET_S
 
 cdef class Motion(Points):
     cdef Doubles t, lon, lat, kmh, accuracy
+    cdef Doubles noise  # of a vehicle that stands; see `noise`
     cdef Bytes position, speed  # the verdicts
     cdef Ints sound  # the current vehicle's rows whose position still stands
     cdef bint is_copy(self, Index a, Index b) noexcept

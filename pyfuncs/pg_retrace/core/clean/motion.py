@@ -10,7 +10,6 @@ at least that of town traffic, which grows with s toward that of a motorway. A f
 """
 
 import cython
-import numpy as np
 from cython.cimports.libc.math import fabs, rint
 from cython.cimports.pg_retrace.core.c_types import Index
 from cython.cimports.pg_retrace.core.sphere import Points
@@ -28,11 +27,10 @@ GRIDS = cython.declare(cython.double[5], (100, 1000, 3600, 6000, 10_000))  # cel
 class Motion(Points):
     """Fixes are named by their rows. The judges of a call share its verdicts and its list of sound rows."""
 
-    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array | None = None) -> None:
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array, noise: Array) -> None:
         self.t, self.lon, self.lat, self.point = fixes.t, fixes.lon, fixes.lat, points
-        self.kmh, self.accuracy = fixes.speed_kmh, fixes.accuracy_m
-        self.position, self.speed = cleaned.position, cleaned.speed
-        self.sound = np.empty(len(points), np.int32) if sound is None else sound
+        self.kmh, self.accuracy, self.noise = fixes.speed_kmh, fixes.accuracy_m, noise
+        self.position, self.speed, self.sound = cleaned.position, cleaned.speed, sound
 
     def is_copy(self, a: Index, b: Index) -> cython.bint:
         return self.lon[a] == self.lon[b] and self.lat[a] == self.lat[b]
@@ -55,7 +53,7 @@ class Motion(Points):
     def blur(self, a: Index, b: Index) -> float:
         """The metres between two fixes that need no movement."""
         stated = self.accuracy[a] + self.accuracy[b]
-        return self.grain(a, b) + (stated if stated > NOISE_M else NOISE_M)
+        return self.grain(a, b) + max(stated if stated > NOISE_M else NOISE_M, 5 * self.noise[b])
 
     def dot(self, a: Index, b: Index, c: Index, d: Index) -> float:
         """Of the steps from a to b and from c to d."""

@@ -1,8 +1,8 @@
 # cython: infer_types=True
-"""Estimates how far a standing vehicle's fixes scatter, from the fixes alone.
+"""Estimates how far a vehicle's fixes scatter, from the fixes alone.
 
-It looks at windows of 16 fixes ten seconds or more apart, or of 8 that span five minutes. With steps sᵢ, one
-shows a vehicle that stands if no speed says otherwise, and
+For a vehicle at rest it looks at windows of 16 fixes ten seconds or more apart, or of 8 that span five
+minutes. With steps sᵢ, one shows a vehicle that stands if no speed says otherwise, and
 
     Σ sᵢ·sᵢ₊₁ < 0.15 Σ |sᵢ|²        the steps keep no direction
     |Σ sᵢ|² < 2 Σ |sᵢ|²             they lead no farther than chance would
@@ -85,6 +85,17 @@ class Gauge:
             variance += (squares - total * total / (last - first + 1)) / (last - first)
         return sqrt(variance / 2)
 
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def stood_until(self, row: Index, step: Index) -> Index:
+        """The farthest row in this direction, within a minute, up to which every speed is 0."""
+        i = row
+        while 0 <= i + step < self.t.shape[0] and self.track[i + step] == self.track[row]:
+            if not (self.speed[i + step] == 0 and abs(self.t[i + step] - self.t[row]) <= 60):
+                break
+            i += step
+        return i
+
     def measure(self, rows: Ints) -> None:
         """Sets the noise of these rows, which have positions, and of those between them."""
         samples: Index = 0
@@ -95,5 +106,26 @@ class Gauge:
         for first in range(samples):
             last = self.window_end(first, samples)
             if last >= 0 and LEAST_M < (deviation := self.deviation(first, last)) < MOST_M:
-                for i in range(self.sample[first], self.sample[last] + 1):
+                for i in range(
+                    self.stood_until(self.sample[first], -1), self.stood_until(self.sample[last], 1) + 1
+                ):
                     self.noise[i] = max(self.noise[i], deviation)
+
+    def in_motion(self, rows: Ints) -> Array:
+        """The noise at each of these rows, in metres, where they come too fast for turns to count.
+
+        A fix misses the middle between its neighbours by 1.44 σ in the median, which is tracked as they come.
+        """
+        result = np.zeros(rows.shape[0])
+        noise: Doubles = result
+        sigma: float = LEAST_M
+        for k in range(2, rows.shape[0]):
+            a, b, c = rows[k - 2], rows[k - 1], rows[k]
+            if self.track[a] != self.track[c] or not 0 < self.t[c] - self.t[a] <= 5:
+                sigma = LEAST_M
+                continue
+            share = (self.t[b] - self.t[a]) / (self.t[c] - self.t[a])
+            miss = self.dot(a, b, a, b) - 2 * share * self.dot(a, b, a, c) + share**2 * self.dot(a, c, a, c)
+            sigma = min(sigma * 1.05, MOST_M) if miss > (1.44 * sigma) ** 2 else max(sigma / 1.05, LEAST_M)
+            noise[k] = sigma if sigma > 1.3 * LEAST_M else 0
+        return result

@@ -25,14 +25,13 @@ WRONG_UNIT = cython.declare(cython.uchar, Verdict.WRONG_UNIT)
 @cython.cclass
 class Judge(Motion):
     track: Ints
-    noise: Doubles  # of a vehicle that stands
     usable = cython.declare(Doubles, visibility="readonly")  # the result in m/s, or NaN
     count: Index
     unit: float  # the km/h that 1 stands for in this vehicle's speeds; NaN if that cannot be told
 
     def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array, noise: Array) -> None:
-        super().__init__(fixes, points, cleaned, sound)
-        self.track, self.noise, self.usable = cleaned.track, noise, np.empty(len(points))
+        super().__init__(fixes, points, cleaned, sound, noise)
+        self.track, self.usable = cleaned.track, np.empty(len(points))
 
     def judge(self, first: Index, end: Index, count: Index) -> None:
         """The rows of one vehicle, of which so many are sound."""
@@ -110,7 +109,7 @@ class Judge(Motion):
     @cython.cfunc
     @cython.exceptval(check=False)
     def never_stood(self, k: Index) -> cython.bint:
-        """Whether both steps beside sound[k] are too long for braking or pulling away at 3 m/s²."""
+        """Whether the steps beside a lone zero lead on, and are too long to brake or start at 3 m/s²."""
         for m in range(k, k + 2):
             if not 0 < m < self.count:
                 return False
@@ -118,7 +117,10 @@ class Judge(Motion):
             if self.metres(a, b) < 1.5 * (self.t[b] - self.t[a]) ** 2 + 12 + 6 * self.noise[b]:
                 return False
         before, here, after = self.sound[k - 1], self.sound[k], self.sound[k + 1]
-        return self.dot(before, here, here, after) > 0 and (self.kmh[before] != 0 or self.kmh[after] != 0)
+        earlier, later = self.sound[max(k - 2, 0)], self.sound[min(k + 2, self.count - 1)]
+        if self.kmh[earlier] == self.kmh[before] == 0 or self.kmh[after] == self.kmh[later] == 0:
+            return False
+        return self.dot(before, here, here, after) > 0
 
     @cython.cfunc
     @cython.exceptval(check=False)

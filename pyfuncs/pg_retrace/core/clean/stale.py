@@ -36,8 +36,8 @@ class Judge(Motion):
     lead: Doubles  # of the best chain that is stale at this reading, over the best that is not
     stale_from: Doubles  # the time from which its copies are rejected, if it is stale
 
-    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array) -> None:
-        super().__init__(fixes, points, cleaned, sound)
+    def __init__(self, fixes: Fixes, points: Array, cleaned: Cleaned, sound: Array, noise: Array) -> None:
+        super().__init__(fixes, points, cleaned, sound, noise)
         n: Index = len(points)
         self.start, self.lead, self.stale_from = np.empty(n + 1, np.int32), np.empty(n), np.empty(n)
 

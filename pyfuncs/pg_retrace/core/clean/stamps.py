@@ -9,11 +9,14 @@ import cython
 from cython.cimports.libc.math import INFINITY, fmod
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index
 from cython.cimports.pg_retrace.core.clean.motion import NOISE_M, Motion
+from cython.cimports.pg_retrace.core.interrupt import check
 
 MINUTE_S = cython.declare(cython.double, 60)
 HASTE = cython.declare(cython.double, 2.5)  # a bunch comes so much faster than the vehicle and its log
 SLOWEST_UPLOAD_S = cython.declare(cython.double, 4)  # for a fix
-MOST_ORDERED = cython.declare(Index, 256)  # ordering takes quadratic time, so a larger bunch stays as it came
+MOST_ORDERED = cython.declare(
+    Index, 1024
+)  # ordering takes quadratic time, so a larger bunch stays as it came
 
 
 @cython.final
@@ -47,48 +50,46 @@ class Timer(Motion):
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def length(self, first: Index, end: Index) -> float:
-        total: float = 0
-        for k in range(first + 1, end):
-            total += self.apart(k - 1, k)
-        return total
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def reverse(self, low: Index, high: Index) -> cython.void:
-        while low < high:
-            self.sound[low], self.sound[high] = self.sound[high], self.sound[low]
-            low, high = low + 1, high - 1
+    def relocate(self, k: Index, first: Index, last: Index, before: Index, after: Index) -> cython.void:
+        """Moves fix k to where it makes the least detour on the way from `before` over first to last."""
+        row = self.sound[k]
+        for m in range(k, last):
+            self.sound[m] = self.sound[m + 1]
+        self.sound[last] = row
+        place, least = last, INFINITY
+        for m in range(first, last + 1):
+            a, b = (m - 1 if m > first else before), (m if m < last else after)
+            detour = self.apart(a, last) + self.apart(last, b) - self.apart(a, b)
+            if detour < least:
+                place, least = m, detour
+        for m in range(last, place, -1):
+            self.sound[m] = self.sound[m - 1]
+        self.sound[place] = row
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def put_in_order(self, first: Index, end: Index, before: Index, after: Index) -> cython.void:
-        """A short way between the fixes `before` and `after`, which may be -1: nearest first, then 2-opt."""
+        """A short way between the fixes `before` and `after`, which may be -1.
+
+        The fix that is farthest from those on the way goes in next.
+        """
         if end - first > MOST_ORDERED:
             return
+        away = cython.declare(cython.double[1024])
         for k in range(first, end):
-            best, lowest = k, INFINITY
+            away[k - first] = self.apart(k, max(before, after) if max(before, after) >= 0 else first)
+        for k in range(first, end):
+            farthest = k
             for m in range(k, end):
-                if k > first or before >= 0:
-                    cost = self.apart(k - 1 if k > first else before, m)
-                else:
-                    cost = -self.apart(m, after if after >= 0 else first)
-                if cost < lowest:
-                    best, lowest = m, cost
-            self.sound[k], self.sound[best] = self.sound[best], self.sound[k]
-        for _ in range(4):
-            shortened: cython.bint = False
-            for low in range(first, end):
-                for high in range(low + 1, end):
-                    a, b = (low - 1 if low > first else before), (high + 1 if high + 1 < end else after)
-                    if (
-                        self.apart(a, high) + self.apart(low, b)
-                        < self.apart(a, low) + self.apart(high, b) - 1
-                    ):
-                        self.reverse(low, high)
-                        shortened = True
-            if not shortened:
-                break
+                farthest = m if away[m - first] > away[farthest - first] else farthest
+            row = self.sound[farthest]
+            self.sound[farthest], self.sound[k], away[farthest - first] = self.sound[k], row, away[k - first]
+            for m in range(k + 1, end):
+                away[m - first] = min(away[m - first], self.apart(k, m))
+            self.relocate(k, first, k, before, after)
+        # An early choice may have put a fix on the wrong side of a hairpin.
+        for k in range(2 * (end - first)):
+            self.relocate(first + k // 2, first, end - 1, before, after)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -132,6 +133,8 @@ class Timer(Motion):
         # A log's first and last minute are only partly filled.
         step_s = MINUTE_S / (n if earlier and later else max(n, earlier, later))
         self.spread(first, end, stamp if earlier else stamp + MINUTE_S - n * step_s, step_s)
+        if earlier == 1 and self.step_s(first - 1) > MINUTE_S:
+            self.time[self.sound[first - 1]] = stamp - step_s
         return True
 
     @cython.cfunc
@@ -140,12 +143,11 @@ class Timer(Motion):
         """Fixes that follow a silence in haste."""
         n, arrived = end - first, self.t[self.sound[first]]
         silence_s, stamped_s = self.step_s(first), self.t[self.sound[end - 1]] - arrived
-        # Both halves must be too quick, so that one wild fix proves nothing. Ties have no halves yet.
+        # Two pairs of fixes must show the haste, so that one wild fix proves nothing.
         middle = first + n // 2
-        metres = 2 * min(self.extent(first, middle + 1), self.extent(middle, end)) - 2 * NOISE_M
-        if stamped_s > SLOWEST_UPLOAD_S * (n - 1):
-            return False
-        if metres <= 15 * stamped_s or (stamped_s == 0 and metres < 3 * NOISE_M):
+        metres = 2 * min(self.extent(first, middle + 1), self.extent(middle, end))
+        metres = max(metres, min(self.apart(first, end - 1), self.apart(first + 1, end - 2))) - 2 * NOISE_M
+        if metres <= 8 * stamped_s or (stamped_s == 0 and metres < 3 * NOISE_M):
             return False
         usual_s = min(self.step_s(first - 1), self.step_s(end + 1))
         if usual_s <= stamped_s / (n - 1) * HASTE:  # the bunches follow each other
@@ -153,13 +155,18 @@ class Timer(Motion):
         fills_silence: cython.bint = 0.5 * n * usual_s < silence_s + stamped_s < 2 * (n + 1) * usual_s
         has_before: cython.bint = silence_s <= max_gap_s
         is_impossible: cython.bint = metres > 70 * stamped_s and (stamped_s > 0 or usual_s == INFINITY)
-        if not (is_impossible or fills_silence) or not (has_before or usual_s < max_gap_s):
+        if not (is_impossible or fills_silence):
+            return False
+        is_live: cython.bint = usual_s < INFINITY
+        if not is_live and self.step_s(end) <= max_gap_s and self.step_s(end + 1) < SLOWEST_UPLOAD_S:
+            usual_s = (stamped_s + self.step_s(end)) / n
+        if not (has_before or usual_s < max_gap_s):
             return False
         available_s = silence_s + stamped_s if has_before else n * usual_s
         direct = self.apart(first - 1, first) if has_before and stamped_s > 0 else 0
         if (metres + direct) / available_s > min(metres / (HASTE * stamped_s + 1e-9), 70.0):
             return False
-        goes_on: cython.bint = usual_s < INFINITY and self.step_s(end) <= 1.5 * available_s / n
+        goes_on: cython.bint = is_live and self.step_s(end) <= 1.5 * available_s / n
         # Live fixes may have come in between those of the buffer.
         jumbled: cython.bint = False
         for k in range(first + 1, end):
@@ -186,7 +193,8 @@ class Timer(Motion):
         first: Index = 0
         while first + 2 <= count:
             end = first + 1
-            if self.step_s(end) * HASTE < self.step_s(first):
+            if self.step_s(end) < min(self.step_s(first) / HASTE, SLOWEST_UPLOAD_S):
+                check()
                 end = first + self.ties(first, 1)
                 if end - first > 1 and self.mend_minute(first, end):
                     mended = True
@@ -201,13 +209,13 @@ class Timer(Motion):
     def bunch_end(self, first: Index) -> Index:
         """The first fix after a step that is much longer than those of the bunch."""
         end: Index = first + 2
-        longest: float = self.step_s(first + 1)
         while end < self.count:
             seconds = self.step_s(end)
-            if seconds * HASTE >= self.step_s(first) or seconds > max(1.5 * longest, 1.0):
+            mean_s = (self.t[self.sound[end - 1]] - self.t[self.sound[first]]) / (end - 1 - first)
+            if seconds > min(self.step_s(first) / HASTE, SLOWEST_UPLOAD_S):
                 break
-            # A log of a fix a second goes on at such steps, but at a pace that is possible.
-            if seconds > HASTE * longest and self.step_s(end + 1) >= seconds > 0.5:
+            # Where stamps are whole seconds, a single step of one second lies within the bunch.
+            if seconds > HASTE * mean_s and (seconds > 1 or min(seconds, self.step_s(end + 1)) > 0.5):
                 break
-            longest, end = max(longest, seconds), end + 1
+            end += 1
         return end

@@ -33,9 +33,12 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
+    speed: Doubles = tracks.speed
     known: Ints = (~np.isnan(tracks.x)).nonzero()[0].astype(np.int32)
     noise: Doubles = np.zeros(t.shape[0])
-    Gauge(t, np.stack((tracks.x, tracks.y), 1), tracks.speed, 1, track, noise).measure(known)
+    gauge = Gauge(t, np.stack((tracks.x, tracks.y), 1), tracks.speed, 1, track, noise)
+    gauge.measure(known)
+    noise_in_motion: Doubles = gauge.in_motion(known)
     n: Index = known.shape[0]
     rows, xs, ys = np.empty(n, np.int32), np.empty(n), np.empty(n)
     key_row: Ints = rows
@@ -69,6 +72,13 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
                         stay_x, stay_y = cx, cy
                 elif noise[j] > 0 and squared < max(6 * noise[j], 2 * radius) ** 2:
                     continue  # the fixes around it show that the vehicle stood
+                elif (
+                    t[known[last]] - t[i] >= PARKED_S
+                    and t[j] - t[known[last]] < SETTLED_S
+                    and squared < (3 * radius) ** 2
+                    and not speed[j] > 1.5
+                ):
+                    continue  # a parked vehicle's fix may wander off for a while, and come back
                 elif squared > (2 * radius) ** 2 and t[j] - t[known[m - 1]] > 5:
                     break  # only a dense log can tell so wild a stray from a short drive
                 else:
@@ -91,9 +101,10 @@ def find(tracks: Tracks) -> tuple[Keys, Array]:
         is_end: cython.bint = (
             k == 0 or k == n - 1 or track[known[k - 1]] != track[i] or track[known[k + 1]] != track[i]
         )
-        spacing = KEY_SPACING_M
+        spacing = max(KEY_SPACING_M, 8 * noise_in_motion[k])
         if not is_end and max(t[i] - t[known[k - 1]], t[known[k + 1]] - t[i]) > LONG_STEP_S:
             spacing = 10
+        spacing = max(spacing, 5 * noise[i])
         if is_end or (x[i] - key_x[count - 1]) ** 2 + (y[i] - key_y[count - 1]) ** 2 >= spacing**2:
             if older >= 0 and track[known[older]] == track[i]:
                 # A vehicle that turned back did so at its farthest fix, so the last key moves there.

@@ -17,10 +17,10 @@ INTERRUPTIONS = cython.declare(Index, 4)
 ELSEWHERE_M = cython.declare(cython.double, 3000)  # farther than a mast that a receiver falls back on
 
 Chain = cython.struct(
-    first=Index, last=Index, fixes=Index, copies=Index, lane=Index, step_s=cython.double,
+    first=Index, last=Index, fixes=Index, repeats=Index, ties=Index, lane=Index, step_s=cython.double,
     interruptions=Index, in_place=Index, away_m=cython.double, stride_m=cython.double,
 )  # fmt: skip
-CHAIN = np.dtype("p,p,p,p,p,f8,p,p,f8,f8")
+CHAIN = np.dtype("p,p,p,p,p,p,f8,p,p,f8,f8")
 
 
 @cython.final
@@ -50,7 +50,9 @@ class Splitter(Motion):
             other.in_place += fabs(seconds - (k - chain.last) * chain.step_s) < 0.3 * chain.step_s
             other.away_m += self.metres(self.sound[k - 1], i)
             other.stride_m += self.metres(last, i) / (k - chain.last - 1)
-        chain.last, chain.fixes, chain.copies = k, chain.fixes + 1, chain.copies + self.is_copy(last, i)
+        chain.last, chain.fixes = k, chain.fixes + 1
+        chain.repeats += self.is_copy(last, i)
+        chain.ties += seconds == 0 and not self.is_copy(last, i)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -71,7 +73,7 @@ class Splitter(Motion):
                 self.extend(best, k)
             else:
                 best = open_chain[chains if chains < LANES else oldest] = chains
-                self.chains[best] = Chain(k, k, 1, 0, 0, 0, 0, 0, 0, 0)
+                self.chains[best] = Chain(k, k, 1, 0, 0, 0, 0, 0, 0, 0, 0)
                 chains += 1
             self.chain_of[k] = best
 
@@ -80,11 +82,21 @@ class Splitter(Motion):
     def is_device(self, chain: cython.pointer[Chain]) -> cython.bint:
         if chain.interruptions < INTERRUPTIONS or chain.away_m < 3 * chain.stride_m:
             return False
-        if chain.fixes - chain.copies < max(INTERRUPTIONS, 0.1 * chain.fixes):
+        if (
+            chain.fixes - chain.repeats < max(INTERRUPTIONS, 0.1 * chain.fixes)
+            or 4 * chain.ties > chain.fixes
+        ):
             return False
         is_equal: cython.bint = chain.fixes > 0.4 * (chain.last - chain.first)
         is_elsewhere: cython.bint = chain.away_m > ELSEWHERE_M * chain.interruptions
         return 2 * chain.in_place < chain.interruptions or (is_equal and is_elsewhere)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def relays(self, last: Index, chain: cython.pointer[Chain]) -> cython.bint:
+        """Whether a chain soon ends where this one began: a device sends its buffer beside live fixes."""
+        a, b = self.sound[last], self.sound[chain.first]
+        return self.t[a] - self.t[b] < QUIET_S / 3 and self.metres(a, b) < 45 * chain.step_s + 100
 
     def split(self, count: Index, first: Index, end: Index, lane: Ints) -> bool:
         """Sets the lanes of one vehicle's rows, and tells whether there are several."""
@@ -108,7 +120,9 @@ class Splitter(Motion):
                 if chain.first == k:
                     is_device = self.is_device(chain)
                     for n in range(lanes):
-                        is_free: cython.bint = not is_device or taken_until[n] < k
+                        is_free: cython.bint = (
+                            not is_device or taken_until[n] < k or self.relays(taken_until[n], chain)
+                        )
                         if is_free and (
                             chosen < 0 or self.metres(place[n], i) < self.metres(place[chosen], i)
                         ):

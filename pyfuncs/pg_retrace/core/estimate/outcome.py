@@ -148,14 +148,18 @@ def keep_observed(restored: Restored, fixes: Fixes) -> None:
     reported_heading: Doubles = fixes.heading_deg
     track: Ints = restored.trip
     vehicle: Ints = fixes.vehicle
-    numbered, first_track = -1, 0  # the vehicle whose first track is known, and that track
+    # The trips of two devices under one id overlap, so each is numbered when it first turns up.
+    number: Ints = np.full(restored.trip.max(initial=-1) + 1, -1, np.int32)
+    numbered, trips = -1, 0  # the vehicle whose trips are being numbered, and how many it has
     for r in range(row.shape[0]):
         if not added[r] and 0 <= reported_heading[row[r]] <= 360:
             heading[r] = reported_heading[row[r]]
         if track[r] >= 0:
             if vehicle[row[r]] != numbered:
-                numbered, first_track = vehicle[row[r]], track[r]
-            track[r] -= first_track
+                numbered, trips = vehicle[row[r]], 0
+            if number[track[r]] < 0:
+                number[track[r]], trips = trips, trips + 1
+            track[r] = number[track[r]]
 
 
 @cython.cfunc
