@@ -90,6 +90,30 @@ def make_roads(rng, origin):
     return roads, lines
 
 
+def misreport(rng, t, lon, lat):
+    """What real trackers do: stale copies, masts, a second device, and wrong stamps."""
+    rows = np.arange(len(t))
+    start = rng.integers(len(t))
+    run = rows[start : start + rng.integers(1, 200)]
+    some = pick(rng, run, run[::2], rows[rng.random(len(t)) < 0.2])
+    fault = rng.integers(25)
+    if fault == 0:
+        fresh = rows - rows % rng.integers(2, 12)
+        lon[:], lat[:] = lon[fresh], lat[fresh]
+    elif fault == 1:
+        lon[some], lat[some] = lon[start], lat[start] - 0.01
+    elif fault == 2:
+        lat -= rows % rng.integers(2, 12) * pick(rng, 0.02, 0.2)
+    elif fault == 3:
+        t -= t % 60
+    elif fault == 4:
+        t[run] = t[run[-1]] + pick(rng, 0, 1e-6, 0.2, 1) * (run - start)
+    elif fault == 5:
+        t[some] += pick(rng, -86400, 86400, 1024 * 7 * 86400, -1024 * 7 * 86400)
+    elif fault == 6:
+        lat -= 0.004 * 0.7**rows
+
+
 def make_vehicle(rng, number, roads, lines, origin):
     """A walk along the roads, with stops and silences, which is then spoilt."""
     road, walk = rng.integers(len(lines)), []
@@ -112,7 +136,9 @@ def make_vehicle(rng, number, roads, lines, origin):
     kmh = pick(rng, 3.6 * speed, 3.6 * speed, rng.uniform(0, 100, rows), np.full(rows, np.nan))
     heading = pick(rng, rng.uniform(0, 360, rows), np.full(rows, np.nan), np.full(rows, 90.0))
     t = pick(rng, *EPOCHS) + step_s.cumsum()
-    for column in (lon, lat, kmh, heading):
+    misreport(rng, t, lon, lat)
+    accuracy = pick(rng, np.full(rows, np.nan), np.full(rows, 5.0), rng.lognormal(3, 2, rows))
+    for column in (lon, lat, kmh, heading, accuracy):
         if rng.random() < 0.4:
             spoil(rng, column)
     if rng.random() < 0.1:
@@ -120,7 +146,15 @@ def make_vehicle(rng, number, roads, lines, origin):
     lost = rng.random(rows) < pick(rng, 0, 0.3, 0.3, 0.9)
     lon[lost] = lat[lost] = kmh[lost & (rng.random() < 0.5)] = np.nan
     return take(
-        fixes_of(np.full(rows, number, np.int32), t, lon, lat, speed_kmh=kmh, heading_deg=heading),
+        fixes_of(
+            np.full(rows, number, np.int32),
+            t,
+            lon,
+            lat,
+            speed_kmh=kmh,
+            heading_deg=heading,
+            accuracy_m=accuracy,
+        ),
         t.argsort(kind="stable"),
     )
 
@@ -213,6 +247,8 @@ def fuzz_core(rng, tally):
     streets = None
     if graph:
         prepared = prepare(fixes, graph.origin)
+        in_track = np.diff(prepared.tracks.track) == 0
+        assert (np.diff(prepared.tracks.t)[in_track] > 0).all(), "a track's time stands still"
         found = match_plainly(graph, prepared.tracks, prepared.on_map)
         passed, piece = traversals.find(graph, prepared.tracks, found)
         traversals.breaks(graph, prepared.tracks, found, passed, piece)

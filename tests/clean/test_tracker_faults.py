@@ -24,6 +24,22 @@ from trackers import (
 )
 
 
+def test_wrong_day(db):
+    """A fix dated a day early at midnight UTC is flagged: one trip, and nothing on the wrong day."""
+
+    def fault(fixes, rng):
+        fixes.loc[120, "ts"] -= pd.Timedelta(days=1)
+
+    r = run(db, TOWN, drive((0, 0), (3000, 0), step_s=1, start="2024-03-05 23:58Z"), fault)
+    dates, source = r.days.date.nunique(), r.rows[r.rows.t == 120].position_source.iloc[0]
+    assert_right(
+        r.trip_count(),
+        (dates == 1, f"{dates} dates in vehicle_days, the fix is '{source}'"),
+        r.mileage(),
+        (set(r.cube.day) == {3}, f"tdc weekdays {sorted(set(r.cube.day))}"),
+    )
+
+
 def assert_parked(db, memory):
     def fault(fixes, rng):
         still = fixes.true_kmh == 0
@@ -237,6 +253,35 @@ def test_minute_stamps(db):
     assert_right(r.estimates(), r.mileage(), r.cube_speeds(36), r.cube_roads())
 
 
+def test_rounded(db):
+    """Coordinates with three decimals give the road driven, its length and its speed."""
+
+    def fault(fixes, rng):
+        lon, lat = PLANE(fixes.x.to_numpy(), fixes.y.to_numpy(), inverse=True)
+        fixes["x"], fixes["y"] = PLANE(lon.round(3), lat.round(3))
+
+    r = run(
+        db,
+        TOWN,
+        drive((0, 0), (1600, 0), (1600, 600), (3000, 600), (3000, -400), (4000, -400)),
+        fault,
+        history=True,
+    )
+    assert_right(r.mileage(), r.cube_speeds(36), r.cube_roads(), r.speeds(), r.estimates())
+
+
+def test_stale_feed(db):
+    """A feed polled every 10 s that repeats a position for a minute shows steady driving, not stops."""
+
+    def fault(fixes, rng):
+        hold(fixes, fixes.t % 60 != 0, ["x", "y"])
+
+    r = run(db, TOWN, drive((0, 0), (6000, 0), step_s=10), fault)
+    assert_right(
+        r.cube_speeds(36), r.stops(0), r.observed(), r.estimates(), r.speeds(), r.mileage(), r.trip_count()
+    )
+
+
 def test_stale_feed_with_speeds(db):
     """The same feed, with the last speed repeated as well: the repeats are flagged and restored."""
 
@@ -323,6 +368,14 @@ def test_dead_end_delivery(db):
     )
 
 
+def test_over_midnight(db):
+    """A drive over local midnight, with a fix every two minutes, loses no distance between the two days."""
+    ways = [way((x, 0), (x + 1000, 0), highway="trunk") for x in range(0, 18_000, 1000)]
+    r = run(db, ways, drive((0, 0), (18_000, 0), kmh=90, step_s=120, start="2024-03-05 22:53Z"))
+    roads = r.cube[r.cube.metres >= 50].road_id.nunique()
+    assert_right(r.mileage(), (roads == 18, f"tdc has {roads} of 18 roads"), r.cube_speeds(90))
+
+
 def test_heading_zero(db):
     """A device that always reports heading 0 is matched and filled as if it reported none."""
 
@@ -383,3 +436,14 @@ def test_fast_motorway(db):
     r = run(db, ways, drive(*path, kmh=210, step_s=30))
     share = r.matched.metres.sum() / VEHICLES / r.truth.true_m.iloc[-1]
     assert_right((share > 0.97, f"{share:.0%} matched"), r.mileage(), r.trip_count())
+
+
+def test_stray_date(db):
+    """One early fix that is dated 1,024 weeks ahead does not condemn the sound ones."""
+
+    def fault(fixes, rng):
+        fixes.loc[10, "ts"] += pd.Timedelta(weeks=1024)
+
+    r = run(db, TOWN, drive((0, 0), (6000, 0)), fault)
+    share = (r.rows.position_source == "observed").mean()
+    assert_right((share > 0.98, f"{share:.0%} observed"), r.mileage(), r.trip_count())
