@@ -6,6 +6,9 @@ SET jit = off SET work_mem = '64MB' SET enable_hashagg = off AS $$
 DECLARE
     most_fixes CONSTANT integer := 2000000;  -- of one vehicle in a day: 23 a second
     stray_fixes CONSTANT integer := 3;  -- so few on a later day are wrong themselves
+    readings CONSTANT text[] := (  -- up to the last that the source has
+        SELECT (retrace._readings())[:coalesce(max(place), 1)] FROM unnest(retrace._readings()) WITH ORDINALITY AS listed (reading, place)
+        WHERE to_jsonb(source) ->> reading IS NOT NULL);
     wanted record;
 BEGIN
     PERFORM retrace._use_local_time();
@@ -41,7 +44,7 @@ BEGIN
                   FROM (%s ORDER BY unit, 3) AS fix GROUP BY unit OFFSET 0) AS packed
             WHERE fixes > 0
             ON CONFLICT DO NOTHING$sql$,
-            array_to_string(retrace._readings(), ', '), array_to_string(retrace._readings(), ') || array_agg('),
+            array_to_string(readings, ', '), array_to_string(readings, ') || array_agg('),
             retrace._fixes_query(source, wanted.vehicles, wanted.dates,
                                  (SELECT fix_id FROM retrace.restored_copies WHERE source_id = source.source_id)))
         USING wanted.ids, wanted.rolled_over, most_fixes;

@@ -59,7 +59,8 @@ BEGIN
     END IF;
     IF fixes > 0 THEN
         ts := retrace._bytes(times);
-        points := string_agg(retrace._ewkb(geom), '') FROM unnest(geoms) AS geom;
+        points := string_agg(retrace._ewkb(geom), '') FROM unnest(geoms) AS geom
+                  WHERE fixes <= 2000000;  -- Python refuses more, by their times alone
         speed_kmh := retrace._bytes(speeds);
         heading_deg := retrace._bytes(headings);
         RETURN NEXT;

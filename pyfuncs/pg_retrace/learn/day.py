@@ -108,7 +108,7 @@ def extract(fixes: Fixes, prepared: Prepared, graph: Graph | None, span: Span) -
     return Day(
         list(map(track.Stored, track.pack(sound, starts), routes)),
         DayTracks(sound.t[starts[:-1]], sound.t[starts[1:] - 1], np.diff(starts)),
-        cut.legs(steps, own, stops, passed),
+        cut.legs(steps, own, starts, stops, passed),
         stops,
         passed,
         np.bincount(_verdicts(graph, prepared, found, timeline, steps)[span.holds(fixes.t)]),
@@ -140,6 +140,12 @@ def _parted(passed: Traversals, parkings: Stops, clock: DrivingClock) -> Travers
     return take(parts, ~is_cut | (parts.metres >= STUB_M))
 
 
+def _place_in(few: Array, values: Array) -> Array:
+    """Of each value, or -1."""
+    places = dict(zip(few.tolist(), range(len(few)), strict=True))
+    return np.array([places.get(value, -1) for value in values.tolist()], int)
+
+
 class _Cut:
     """The part of a timeline that lies in one day."""
 
@@ -158,12 +164,14 @@ class _Cut:
         """The places of the timeline's legs among those of the day, or -1."""
         return np.append(np.where(self.in_day, self.in_day.cumsum() - 1, -1), -1).take(leg)
 
-    def legs(self, steps: Array, own: Array, stops: DayStops, passed: Traversals) -> DayLegs:
+    def legs(self, steps: Array, own: Array, starts: Array, stops: DayStops, passed: Traversals) -> DayLegs:
         legs, keys, tracks = take(self.timeline.legs, self.in_day), self.timeline.keys, self.prepared.tracks
         track, ends = np.tile(legs.track, 2), np.append(legs.started, legs.ended).clip(*self.span)
         at, at_keys = self.clock(track, ends), self.clock(keys.track, keys.t)
         # The last metres into a parking and the first out of it are the trips'.
-        inward = np.isin(ends, self.parkings.arrived).astype(int) - np.isin(ends, self.parkings.departed)
+        inward = (_place_in(self.parkings.arrived, ends) >= 0) * 1 - (
+            _place_in(self.parkings.departed, ends) >= 0
+        )
         settled = self.clock(track, (ends + SETTLING_S * inward).clip(*self.span))
         before_keys = self.known[np.maximum(self.known.searchsorted(keys.row[1:]) - 1, 0)]
         at_fixes = self.clock(tracks.track[self.known], tracks.t[self.known])
@@ -177,14 +185,14 @@ class _Cut:
         def count(leg: Array) -> Array:
             return np.bincount(leg + 1, minlength=self.count + 1)[1:]
 
-        stored = np.unique(tracks.track[own])
+        stored = tracks.track[own[starts[:-1]]]
         bridged = steps * (keys.t[1:] - tracks.t[before_keys] > BRIDGED_S)
         x, y = read(at_fixes, tracks.x[self.known]), read(at_fixes, tracks.y[self.known])
         lon, lat = sphere.unproject(x, y, self.prepared.planes, track)
         return DayLegs(
             started=ends[: self.count], ended=ends[self.count :], is_trip=legs.trip >= 0,
             key=legs.key,
-            track_nth=np.where(np.isin(legs.track, stored), stored.searchsorted(legs.track), -1),
+            track_nth=_place_in(stored, legs.track),
             fixes=count(self.kept(self.timeline.leg_of_rows()[own])),
             metres=within(read(at_keys, np.append(0, steps.cumsum()), settled)),
             bridged_metres=within(read(at_keys, np.append(0, bridged.cumsum()), settled)),

@@ -43,7 +43,9 @@ def pack(graph: Graph, found: Match, rows: Array, starts: Array) -> list[bytes |
 def _with_anchors_at(found: Match, rows: Array) -> Anchors:
     """A track that is cut off at midnight needs anchors at its new ends."""
     keys = found.anchors
-    rows = rows[(found.part[rows] >= 0) & ~np.isin(rows, keys.row)]
+    rows = rows[
+        (found.part[rows] >= 0) & (keys.row.searchsorted(rows) == keys.row.searchsorted(rows, "right"))
+    ]
     if not len(rows):
         return keys
     piece = found.line.piece[found.node[rows := np.unique(rows)]]
