@@ -39,6 +39,7 @@ DECLARE
                 SELECT started_at, ended_at, coalesce(head_id, trip_id) AS id FROM retrace._units AS unit JOIN retrace._trips USING (unit_id)
                 WHERE (unit.source_id, unit.vehicle_id, unit.date) = ($3, day.vehicle_id COLLATE "C", day.date) AND is_trip ORDER BY 1) AS legs) AS trips$sql$;
     columns CONSTANT text := 'fix_id, ts, geom, speed_kmh, heading_deg, road_id, position_source, speed_source, radius_m, rejected_geom, rejected_speed_kmh';
+    copy CONSTANT text := retrace._qualified_name(kept.copy);  -- a bare name could be that of a CTE
     days record;
 BEGIN
     PERFORM retrace._use_local_time();
@@ -75,7 +76,7 @@ BEGIN
             INSERT INTO %1$s (vehicle_id, date, trip_id, %4$s)
             SELECT trips.vehicle_id, date, %3$s, fix_id, ts, ST_Force2D(geom), speed_kmh, heading_deg, road_id,
                    position_source, speed_source, radius_m, ST_Force2D(rejected_geom), rejected_speed_kmh
-            FROM restored AS fix JOIN rewritten USING (place) JOIN trips USING (place) WHERE ts >= since$sql$, kept.copy, trips, trip, columns)
+            FROM restored AS fix JOIN rewritten USING (place) JOIN trips USING (place) WHERE ts >= since$sql$, copy, trips, trip, columns)
         USING days.vehicles, days.dates, source.source_id,
               format('SELECT unit AS vehicle_id, ts, geom, fix_id, %s FROM (%s) AS fix', array_to_string(array_remove(retrace._readings(), 'trip_key'), ', '),
                      retrace._fixes_query(source, days.vehicles, days.dates, kept.fix_id)),
@@ -86,7 +87,7 @@ BEGIN
         WITH moved AS (DELETE FROM %1$s AS fix USING (%2$s) AS trips
                        WHERE (fix.vehicle_id, fix.date) = (trips.vehicle_id, trips.date) AND trip_id IS DISTINCT FROM %3$s RETURNING fix.*, %3$s AS now_in)
         INSERT INTO %1$s (id, vehicle_id, date, trip_id, %4$s) OVERRIDING SYSTEM VALUE SELECT id, vehicle_id, date, now_in, %4$s FROM moved$sql$,
-        kept.copy, trips, trip, columns)
+        copy, trips, trip, columns)
     USING days.kept_vehicles, days.kept_dates, source.source_id;
     DELETE FROM retrace._uncopied WHERE uncopied_id = ANY (uncopied_ids);
 END $$;
