@@ -32,7 +32,8 @@ BEGIN
     IF wanted.ids IS NOT NULL THEN
         EXECUTE format($sql$
             INSERT INTO retrace._packed
-            SELECT $1[unit], fixes, sha256(columns) || int8send(coalesce(fix_ids, 0)) || boolsend($2[unit]),
+            SELECT $1[unit], fixes,
+                   sha256(sha256(columns) || record_send(ROW(fix_ids, $2[unit], retrace._midnight($4[unit]), retrace._midnight($4[unit] + 1)))),
                    CASE WHEN $2[unit] THEN 'rollover' WHEN fixes > $3 THEN 'too_many' END,
                    CASE WHEN NOT $2[unit] AND fixes <= $3 THEN columns END, trip_keys
             FROM (SELECT unit, count(*) FILTER (WHERE own) AS fixes, bit_xor(hashint8extended(fix_id, 0)) AS fix_ids,
@@ -47,7 +48,7 @@ BEGIN
             array_to_string(readings, ', '), array_to_string(readings, ') || array_agg('),
             retrace._fixes_query(source, wanted.vehicles, wanted.dates,
                                  (SELECT fix_id FROM retrace.restored_copies WHERE source_id = source.source_id)))
-        USING wanted.ids, wanted.rolled_over, most_fixes;
+        USING wanted.ids, wanted.rolled_over, most_fixes, wanted.dates;
     END IF;
 
     -- An archived day is matched again from its stored trips. Any other day that is still unpacked has no fixes left.
