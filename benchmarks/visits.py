@@ -124,7 +124,7 @@ def in_city(bench: Bench, city: Path) -> tuple[list[str], list[str]]:
         for query in (
             "retrace.visits('TABLE places LIMIT 1')",
             "retrace.visits('TABLE places')",
-            "retrace.restore('TABLE history UNION ALL TABLE thinned', every => '1 s')",
+            "retrace.restore('TABLE history UNION ALL TABLE thinned')",
         ):
             seconds = quickest(timed(connection, f"SELECT count(*) FROM {query}") for _ in range(REPEATS))
             cost.append(f"{seconds.cpu:.2f} s")
@@ -142,7 +142,9 @@ def measure(bench: Bench) -> Tables:
         yield "visits", table(["city", "true visits", *found, *error], accuracy)
         yield (
             "visits_cost",
-            table(["city", "fixes", "places", "one place", "all places", "restoring all to 1 s"], cost),
+            table(
+                ["city", "fixes", "places", "one place", "all places", "`restore` of the same fixes"], cost
+            ),
         )
 
 
