@@ -18,6 +18,7 @@ from collections import Counter
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, take
+from pg_retrace.core.clean import stays, stops
 from pg_retrace.core.clean.prepare import prepare, prepare_sound
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match_plainly
@@ -183,6 +184,16 @@ def check_extracted(fixes, extracted):
     assert ((passed.weight >= 0) & (passed.weight <= 1)).all(), "a weight is no share"
 
 
+def check_stops(tracks):
+    found, known = stops.find(tracks, *stays.find(tracks)), take(tracks, ~np.isnan(tracks.x))
+    first, last = (known.track.searchsorted(found.track, side) for side in ("left", "right"))
+    assert (known.t[first] <= found.arrived).all() and (found.departed <= known.t[last - 1]).all(), (
+        "a stop lies outside its track"
+    )
+    assert (found.departed - found.arrived >= stops.STOP_S).all(), "a stop is too short"
+    assert ((np.diff(found.track) > 0) | (found.arrived[1:] >= found.departed[:-1])).all(), "stops overlap"
+
+
 def check_path(stored_track, stored_route, graph):
     lon, lat, t = path.Drawer(graph).between(
         [stored_track], [stored_route or b""], np.array([-np.inf, np.inf]), *np.full((2, 2), np.nan)
@@ -233,6 +244,7 @@ def fuzz_core(rng, tally):
     )
     extracted = day.extract(fixes, prepare(fixes, graph.origin if graph else None), graph, span)
     check_extracted(take(fixes, span.holds(fixes.t)), extracted)
+    check_stops(prepare(fixes).tracks)
     for stored in extracted.stored[:3]:
         if (
             abs(track.order(stored)[0]) > track.LATEST_S / 2
