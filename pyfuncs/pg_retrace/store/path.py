@@ -26,6 +26,11 @@ class Path(NamedTuple):
     planes: Array
     clock: DrivingClock
 
+    def holds(self, t: Array) -> bool:
+        """Whether a trip's ends lie in it, and not beside a parking that midnight cut too short to see."""
+        margins_s = t[0] - self.t[0], self.t[-1] - t[1]
+        return all(abs(seconds) < 1 or seconds >= stops.STOP_S for seconds in margins_s)
+
 
 class Drawer:
     """Keeps the last track's path, since a day's trips are mostly read one after the other."""
@@ -44,9 +49,7 @@ class Drawer:
         The line runs along the roads, and through the fixes off them. A missing route is an empty one.
         """
         path = self.whole(tracks[0], routes[0]) if len(tracks) == 1 else None
-        if path is None or (
-            not (path.t[0] - 1 < t[0] and t[1] < path.t[-1] + 1) and np.isfinite(lon + lat).all()
-        ):
+        if path is None or (not path.holds(t) and np.isfinite(lon + lat).all()):
             # Around midnight, where no stored route joins the two days.
             fixes = concatenate(
                 [fixes_of(np.zeros(2, np.int32), t, lon, lat), *map(track.unpack_checked, tracks)]
