@@ -251,7 +251,7 @@ def run(description: str | None, *benchmarks: Callable[[Bench], Tables]) -> None
     parser.add_argument("--cluster", type=absolute, help="keep the learned databases in this folder")
     parser.add_argument("--peers", type=absolute, help="a Python with yardstick/requirements.txt installed")
     parser.add_argument("--routes", type=absolute, help="a folder of tracks with their true routes")
-    parser.add_argument("--all-peers", action="store_true", help="run every matcher in every setting")
+    parser.add_argument("--all-peers", action="store_true", help="run every peer in every setting")
     parser.add_argument("--rows", type=int, default=2_000_000, help="the largest call in the simulated town")
     parser.add_argument("--write", action="store_true", help="also put the tables into the manual")
     options = parser.parse_args()
