@@ -14,7 +14,8 @@ from cython.cimports.pg_retrace.core.interrupt import check
 from pg_retrace.core.schema import Array
 
 # Cells to a degree, from fine to coarse: decimals, hundredths of a minute, and seconds.
-GRIDS = cython.declare(cython.double[5], (10_000, 6000, 3600, 1000, 100))
+GRID_CELLS = (10_000, 6000, 3600, 1000, 100)
+GRIDS = cython.declare(cython.double[5], GRID_CELLS)
 DEGREE_M = cython.declare(cython.double, 111_195)
 SURE_FIXES = cython.declare(Index, 8)  # in a row on a grid; fewer may lie there by chance
 SMOOTH_S = cython.declare(cython.double, 9)

@@ -14,13 +14,14 @@ from cython.cimports.libc.math import fabs, rint
 from cython.cimports.pg_retrace.core.c_types import Index
 from cython.cimports.pg_retrace.core.sphere import Points
 
+from pg_retrace.core.clean.coarse import GRID_CELLS
 from pg_retrace.core.schema import Array, Cleaned, Fixes
 
 UNBELIEVABLE = 12
 FAULT = 6
 NOISE_M = 20  # between two fixes of a sound receiver at one place
 QUIET_S = 900  # after so long, the motion before says nothing about the motion after
-GRIDS = cython.declare(cython.double[5], (100, 1000, 3600, 6000, 10_000))  # cells to a degree
+GRIDS = cython.declare(cython.double[5], GRID_CELLS[::-1])  # the coarsest that fits counts
 
 
 @cython.cclass
