@@ -186,3 +186,14 @@ def test_speeds_in_a_known_unit_are_converted(db, kmh_per_unit):
     assert sources(r, "speed_source") == {"wrong_unit"}
     assert r.rows.rejected_speed_kmh.to_numpy() == pytest.approx(r.rows.speed_kmh)
     assert r.rows.out_kmh.to_numpy() == pytest.approx(r.rows.speed_kmh * kmh_per_unit)
+
+
+@pytest.mark.parametrize(("sigma", "stated"), [(40, 60), (70, 100), (70, 60)])
+def test_the_wildest_fixes_of_an_hour_in_a_garage_make_no_trips(db, sigma, stated):
+    def fault(fixes, rng):
+        inside = fixes.t.between(310, 3890)
+        fixes.loc[inside, ["x", "y"]] += rng.normal(0, sigma, (inside.sum(), 2))
+        fixes["accuracy"] = np.where(inside, stated, 3)
+
+    r = run(db, TOWN, drive((0, 0), (3000, 0), 3600, (6000, 0), step_s=10), fault)
+    assert_right(r.mileage(), r.trip_count(2))

@@ -38,13 +38,25 @@ class Judge(Motion):
 
     @cython.cfunc
     @cython.exceptval(check=False)
+    def strays_from(self, witness: Index, k: Index) -> cython.bint:
+        """Whether the k-th fix is just one of the wildest among those that scatter around a better one."""
+        if self.metres(witness, self.sound[k]) < 6 * self.accuracy[self.sound[k]]:
+            for m in range(k + 1, min(k + 4, self.count)):
+                if self.is_better(witness, self.sound[m]) and self.outdoes(witness, self.sound[m]):
+                    return True
+        return self.metres(witness, self.sound[k]) < 3 * self.accuracy[self.sound[k]]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def find_stated(self) -> cython.void:
         good: Index = -1  # the last fix that was good enough
         for k in range(self.count):
             i = self.sound[k]
             if not self.accuracy[i] > (COARSE_M if good >= 0 else COARSE_M / 2):
                 good = i if self.accuracy[i] > 0 else good
-            elif good >= 0 and self.is_better(good, i) and self.outdoes(good, i):
+            elif (
+                good >= 0 and self.is_better(good, i) and (self.outdoes(good, i) or self.strays_from(good, k))
+            ):
                 self.position[i] = INACCURATE
             else:
                 for m in range(k + 1, min(k + LOOKAHEAD, self.count)):
