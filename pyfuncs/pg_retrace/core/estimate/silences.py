@@ -92,11 +92,18 @@ def _find(tracks: Tracks) -> Silences | None:
     if not len(step):
         return None
     a, b, seconds = known[step], known[step + 1], t[step + 1] - t[step]
-    halted, reports = halts.find(tracks, *stays.find(tracks)), np.cumsum(~np.isnan(tracks.speed))
-    has_speeds = reports[b - 1] - reports[a] > seconds / 60
-    found = Silences(a, b, halted.departed[a], halted.arrived[b], has_speeds)
+    reports = np.cumsum(~np.isnan(tracks.speed))
+    found = Silences(a, b, t[step], t[step + 1], reports[b - 1] - reports[a] > seconds / 60)
+    # Halts take time to find, and matter only where there is a row to fill, or a fix that may be left alone.
+    is_short = np.pad((t[1:] - t[:-1] <= HALTED_S) & (np.diff(tracks.track.take(known)) == 0), 1)
+    if (asked := (b - a > 1) | ~(is_short[step] & is_short[step + 2])).any():
+        rows = np.isin(tracks.track, tracks.track[a[asked]]).nonzero()[0]
+        some = take(tracks, rows)
+        halted = halts.find(some, *stays.find(some))
+        found.left[asked] = halted.departed[rows.searchsorted(a[asked])]
+        found.reached[asked] = halted.arrived[rows.searchsorted(b[asked])]
     has_halt = seconds - (found.reached - found.left) >= halts.UNSEEN_S
-    chosen = (seconds > LONG_S) | (has_halt & ~has_speeds)
+    chosen = (seconds > LONG_S) | (has_halt & ~found.has_speeds)
     return take(found, chosen) if chosen.any() else None
 
 
