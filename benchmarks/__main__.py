@@ -4,6 +4,7 @@ from benchmarks import (
     accuracy,
     calls,
     cube,
+    distance,
     history,
     interfaces,
     live,
@@ -17,5 +18,19 @@ from benchmarks import (
 from benchmarks.common import run
 
 # Speed is first: it must time a refresh, whose database the others then use.
-MODULES = speed, accuracy, routes, stops, visits, cube, history, paper, queries, live, calls, interfaces
+MODULES = (
+    speed,
+    accuracy,
+    routes,
+    distance,
+    stops,
+    visits,
+    cube,
+    history,
+    paper,
+    queries,
+    live,
+    calls,
+    interfaces,
+)
 run(__doc__, *(module.measure for module in MODULES))

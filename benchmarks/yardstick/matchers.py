@@ -87,6 +87,14 @@ class Osrm(Matcher):
         except RuntimeError:
             return None
 
+    def route_m(self, start: np.ndarray, end: np.ndarray) -> float:
+        """The length of the quickest route, or of the straight line if there is none."""
+        ends = [tuple(p) for p in self.plane.to_degrees(np.array([start, end])).tolist()]
+        try:
+            return float(self.engine.Route(osrm.RouteParameters(coordinates=ends))["routes"][0]["distance"])
+        except RuntimeError:
+            return float(np.hypot(*(end - start)))
+
     def legs(self, reply: Any) -> Iterator[Leg]:
         fixes: dict[int, list[int]] = {}
         for index, point in enumerate(reply["tracepoints"]):

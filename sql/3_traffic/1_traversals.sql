@@ -22,4 +22,4 @@ COMMENT ON COLUMN retrace.traversals.metres IS 'The distance driven on this road
 COMMENT ON COLUMN retrace.traversals.seconds IS 'The time on this road, parked time left out.';
 COMMENT ON COLUMN retrace.traversals.speed_kmh IS '`metres` over `seconds`.';
 COMMENT ON COLUMN retrace.traversals.partial IS 'True if only a part of the road was driven.';
-COMMENT ON COLUMN retrace.traversals.weight IS 'How sure the passage is, from 0 to 1. It counts that much in the cube.';
+COMMENT ON COLUMN retrace.traversals.weight IS 'How sure the passage is, from 0 to 1. It counts that much in the cube. 0 if its speed is not credible, or was not measured.';

@@ -5,7 +5,7 @@ and takes turns that nobody saw. Where its track bends, a step of dt seconds is 
 on average. With θ the mean turn at the step's two ends, g the straight line and m the route:
 
     off the roads   g (1 + sin^(4/3)(θ/2) dt / (dt + 100))
-    on them         m (1 + 1.2 sin²(θ/2) dt² / (dt² + 200²) slack² choice)
+    on them         m (1 + 1.4 sin²(θ/2) dt² / (dt² + 200²) slack² choice)
 
 `slack` is the share of dt that the route leaves at the map's speeds, and `choice` is j / (j + m / 1 km) for a
 route through j junctions. So nothing is added on a straight way, at speed, or where there is no other road.
@@ -15,6 +15,7 @@ The constants were fitted to thinned tracks of buses, taxis and cars.
 import numpy as np
 
 from pg_retrace.core.clean.stays import Keys
+from pg_retrace.core.match import route_line
 from pg_retrace.core.match.routes import Match, map_seconds
 from pg_retrace.core.schema import Array
 
@@ -37,14 +38,15 @@ def steps(keys: Keys, found: Match | None) -> Array:
     bend = np.full(len(keys.t), np.nan)
     bend[1:-1] = np.sqrt(np.maximum(1 - cosine, 0) / 2)
     metres = straight * (1 + _at_ends(bend ** (4 / 3), USUAL_BEND ** (4 / 3)) * seconds / (seconds + 100))
-    if found:
+    if found and len(found.start):
         part, along = found.part.take(keys.row), found.along.take(keys.row)
-        route = np.maximum(along[1:] - along[:-1], 0)
+        driven = route_line.as_driven(found.line, found.pieces.part)
+        route = np.maximum(np.diff(np.interp(along, found.line.along, driven)), 0)
         slack = np.maximum(1 - np.diff(map_seconds(found, along)) / (seconds + 1e-9), 0)
         junctions = np.maximum(np.diff(found.start.searchsorted(along)), 0)
         choice = junctions / (junctions + route / 1000 + 1e-9)
         bent = _at_ends(bend**2, np.maximum(1 - straight / (route + 1e-9), 0))
-        route *= 1 + 1.2 * bent * seconds**2 / (seconds**2 + 200**2) * slack**2 * choice
+        route *= 1 + 1.4 * bent * seconds**2 / (seconds**2 + 200**2) * slack**2 * choice
         metres = np.where((part[1:] >= 0) & (part[1:] == part[:-1]), route, metres)
     return np.asarray(np.where(joined, metres, 0.0))
 

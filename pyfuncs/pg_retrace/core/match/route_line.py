@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.libc.math import isnan
+from cython.cimports.libc.math import isnan, sqrt
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
 from cython.cimports.pg_retrace.core.interrupt import check
 
-from pg_retrace.core.arrays import take
+from pg_retrace.core.arrays import run_starts, take
 from pg_retrace.core.schema import Array, Tracks
 
 SECTION_M = 10.0
 SECTION = cython.declare(cython.double, SECTION_M)
+ROUNDING_M = cython.declare(cython.double, 15)
 
 
 class RouteLine(NamedTuple):
@@ -82,6 +83,39 @@ def lay(graph: Any, pieces: Any) -> tuple[RouteLine, Array]:
                 break
         start = max(start + leave[p] - enter[p], along[n - 1]) + ends_part
     return take(line, slice(n)), first_nodes
+
+
+def as_driven(line: RouteLine, piece_part: Array) -> Array:
+    """The metres to each node if corners and jogs are rounded off, as vehicles do.
+
+    A node moves to the mean of itself and the points ROUNDING_M before and after it; less at a part's ends.
+    """
+    along: Doubles = line.along
+    x: Doubles = line.x
+    y: Doubles = line.y
+    starts: cython.longlong[::1] = run_starts(piece_part.take(line.piece))
+    result = np.empty(along.shape[0])
+    metres: Doubles = result
+    total: float = 0
+    last_x = last_y = 0.0
+    near = cython.declare(Index[2])
+    for k in range(starts.shape[0] - 1):
+        first, last = starts[k], starts[k + 1] - 1
+        near[0] = near[1] = first
+        for v in range(first, last + 1):
+            reach = min(along[v] - along[first], along[last] - along[v], ROUNDING_M)
+            sum_x, sum_y = x[v], y[v]
+            for side in range(2):
+                at: float = along[v] + (reach if side else -reach)
+                while near[side] + 1 < last and along[near[side] + 1] < at:
+                    near[side] += 1
+                a, b = near[side], min(near[side] + 1, last)
+                share = min(max((at - along[a]) / (along[b] - along[a] + 1e-9), 0.0), 1.0)
+                sum_x, sum_y = sum_x + x[a] + share * (x[b] - x[a]), sum_y + y[a] + share * (y[b] - y[a])
+            if v > first:
+                total += sqrt((sum_x - last_x) ** 2 + (sum_y - last_y) ** 2) / 3
+            metres[v], last_x, last_y = total, sum_x, sum_y
+    return result
 
 
 def place(
