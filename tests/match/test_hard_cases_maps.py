@@ -179,7 +179,8 @@ def test_across_the_antimeridian(db):
     origin = (179.9972, -16.8)  # longitude 180 lies 300 m to the east
     streets, traces = Streets.grid(origin=origin), drives(origin=origin)
     play(db, streets, traces, TOUR_JUNCTIONS)
-    assert [trip.metres for trip in trips(db)] == pytest.approx([1389] * len(SEEDS), abs=25)
+    metres = 1389 - 3 * 5  # each corner is rounded
+    assert [trip.metres for trip in trips(db)] == pytest.approx([metres] * len(SEEDS), abs=25)
     for trace in traces:
         trace.x[2:6] = np.nan
         assert trace.errors(restored(db, trace)).max() < 30
