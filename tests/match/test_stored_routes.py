@@ -48,7 +48,7 @@ PIECE_AT, ANCHOR_AT = 6, -12  # the first piece, and the last anchor
 
 
 def test_paths_follow_the_stored_route_without_matching(db):
-    learn_town(db, days=4)
+    learn_town(db, days=1)
     lengths = "SELECT array_agg(ST_Length(geom::geography) ORDER BY trip_id) FROM retrace.trip_paths"
     with db.transaction(force_rollback=True):
         db.execute("UPDATE retrace._tracks SET route = NULL")

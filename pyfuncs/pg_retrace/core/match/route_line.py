@@ -14,7 +14,7 @@ from pg_retrace.core.schema import Array, Tracks
 
 SECTION_M = 10.0
 SECTION = cython.declare(cython.double, SECTION_M)
-ROUNDING_M = cython.declare(cython.double, 15)
+ROUNDING_M = cython.declare(cython.double, 10)
 
 
 class RouteLine(NamedTuple):
