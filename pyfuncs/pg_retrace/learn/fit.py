@@ -9,6 +9,7 @@ import numpy as np
 
 from pg_retrace.core.arrays import run_starts
 from pg_retrace.core.clean.prepare import prepare_sound
+from pg_retrace.core.estimate import silences
 from pg_retrace.core.estimate.htb import Scene
 from pg_retrace.core.match.routes import Match, match_plainly
 from pg_retrace.core.roads.graph import Graph
@@ -50,6 +51,7 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
     The networks must meet the history as they will in use: learned from other trips, at other times. So the
     trips are cut by time into folds, and each fold's examples see only the statistics of the other folds.
     """
+    trips = _spells(trips, graph)
     fixes = sum(track.size(trip.track) for trip in trips)
     folds = [
         [_batch(some, graph) for some in _split(fold, BATCH_S, track.seconds)]
@@ -83,6 +85,23 @@ def learn(trips: list[Stored], graph: Graph | None, clock: Clock) -> tuple[model
 
     for_timing = samples(masking.FOR_TIMING) if graph else []
     return model.Model(learned, corrections.learn(for_timing, samples(masking.FOR_FUSION), effort)), cells
+
+
+def _spells(trips: list[Stored], graph: Graph | None) -> list[Stored]:
+    """Cuts tracks at their long silences. Whole days would make the folds and the held-out share lumpy."""
+    spells: list[Stored] = []
+    broken: list[Stored] = []
+    for trip in sorted(trips, key=track.order):
+        (broken if track.longest_step_s(trip.track) > silences.LONG_S else spells).append(trip)
+    for some in _split(broken, BATCH_S, track.seconds):
+        fixes, batch = track.unpack([trip.track for trip in some]), _batch(some, graph)
+        starts = run_starts(silences.runs(batch.tracks))
+        routes: list[bytes | None] = [None] * (len(starts) - 1)
+        if graph:
+            [(_, found)] = _matches([batch], graph)
+            routes = route.pack(graph, found, np.arange(len(fixes.t)), starts)
+        spells += map(Stored, track.pack(fixes, starts), routes)
+    return spells
 
 
 def _split(trips: list[Stored], each: float, measure: Callable[[bytes], float]) -> list[list[Stored]]:

@@ -44,6 +44,10 @@ def seconds(track: bytes) -> float:
     return float(times[-1] - times[0])
 
 
+def longest_step_s(track: bytes) -> float:
+    return float(np.diff(np.frombuffer(track, RECORD, offset=len(FORMAT))["t"]).max(initial=0))
+
+
 def unpack(tracks: list[bytes]) -> Fixes:
     """Each track is numbered as a vehicle of its own."""
     if not all(

@@ -70,8 +70,11 @@ def is_steady(t: Doubles, along: Doubles, part: Ints, a: Index, b: Index) -> cyt
     return alike
 
 
-def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None:
-    """Adds matched tracks to the sums. `node_section` is the row of the sums for each node of their line."""
+def add(sums: FloatRows, node_section: Ints, too_fast: Bytes, tracks: Tracks, found: Any) -> None:
+    """Adds matched tracks to the sums. `node_section` is the row of the sums for each node of their line.
+
+    Nodes that were passed `too_fast` for their road add nothing.
+    """
     t: Doubles = tracks.t
     x: Doubles = tracks.x
     y: Doubles = tracks.y
@@ -93,7 +96,7 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
         if part[b] < 0:
             continue
         v = node[b]
-        if not parked[b]:
+        if not (parked[b] or too_fast[v]):
             section = node_section[v]
             share = (along[b] - line[v]) / (line[v + 1] - line[v] + 1e-9)
             moved = 1.0 if a < 0 else min(0.1 + (along[b] - along[a]) / 10, 1.0)  # a wait is one opinion
@@ -121,7 +124,7 @@ def add(sums: FloatRows, node_section: Ints, tracks: Tracks, found: Any) -> None
                 spread_over(line, node[a], along[a], along[b], driven * driven / dt, speeds)
         a = b
     for v in range(nodes):
-        if metres[v] > 0.5:
+        if metres[v] > 0.5 and not too_fast[v]:
             section = node_section[v]
             sums[section, METRES] += metres[v]
             sums[section, PACE] += seconds[v]

@@ -34,8 +34,11 @@ def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock)
         first_section[new], rows = starts[:-1], int(starts[-1])
         if rows > len(sums):
             sums = np.pad(sums, ((0, rows), (0, 0)))
-        pace.add(sums, first_section[road].take(found.line.piece) + found.line.section, tracks, found)
         passed, piece = traversals.find(graph, tracks, found)
+        too_fast = np.zeros(len(road), np.uint8)
+        too_fast[piece] = passed.metres > graph.top_speed[road[piece]] * passed.seconds
+        node_section = first_section[road].take(found.line.piece) + found.line.section
+        pace.add(sums, node_section, too_fast.take(found.line.piece), tracks, found)
         sureness = np.zeros(len(road))
         sureness[piece] = passed.weight
         in_junction = (np.diff(found.pieces.part) == 0) & (found.pieces.enter[1:] == 0)
