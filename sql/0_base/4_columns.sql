@@ -68,10 +68,10 @@ CREATE OR REPLACE FUNCTION retrace._is_vehicle_id(id text) RETURNS boolean LANGU
 RETURN coalesce(octet_length(id) <= 2000, false);
 
 -- A time that no fix can have counts as none. Call it in local time.
-CREATE OR REPLACE FUNCTION retrace._date_of(ts timestamptz) RETURNS date LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts::date END;
-CREATE OR REPLACE FUNCTION retrace._date_of(ts timestamp) RETURNS date LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts::date END;
+CREATE OR REPLACE FUNCTION retrace._credible(ts timestamptz) RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts END;
+CREATE OR REPLACE FUNCTION retrace._credible(ts timestamp) RETURNS timestamp LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN ts >= date '1900-01-01' AND ts < date '2200-01-01' THEN ts END;
 
 -- Of the functions that run once a fix, none has a search_path: setting it costs more than they do.
 CREATE OR REPLACE FUNCTION retrace._to_degrees(geom geometry) RETURNS geometry LANGUAGE sql IMMUTABLE RETURN ST_Transform(geom, 4326);

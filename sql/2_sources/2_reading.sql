@@ -13,7 +13,7 @@ END;
 -- Expressions for the time and the point of a row `fix`. A time without a zone is left so, unless the source has its own.
 CREATE OR REPLACE FUNCTION retrace._time_of(source retrace.sources) RETURNS text LANGUAGE sql STABLE
 RETURN format(CASE WHEN source.timezone IS NOT NULL AND retrace._column_type(source.source, source.ts) = 'timestamp'::regtype
-                   THEN '(fix.%I AT TIME ZONE %L)' ELSE 'fix.%I' END, source.ts, source.timezone);
+                   THEN '(retrace._credible(fix.%I) AT TIME ZONE %L)' ELSE 'fix.%I' END, source.ts, source.timezone);
 
 CREATE OR REPLACE FUNCTION retrace._point_of(source retrace.sources) RETURNS text LANGUAGE sql STABLE
 RETURN CASE WHEN source.geom IS NULL THEN format('retrace._lon_lat(retrace._reading(fix.%I), retrace._reading(fix.%I))', source.lon, source.lat)
@@ -104,8 +104,8 @@ END $$;
 -- A query for the vehicle, local date, number and times of the fixes in `relation`, on some dates. Run it in local time.
 CREATE OR REPLACE FUNCTION retrace._count_query(source retrace.sources, relation text, dates datemultirange DEFAULT '{(,)}')
 RETURNS text LANGUAGE sql STABLE SET datestyle = ISO
-RETURN format($$SELECT %1$I::text COLLATE "C" AS vehicle_id, retrace._date_of(%2$s) AS date, count(*) AS fixes,
-                       min(%2$s)::timestamptz AS first_ts, max(%2$s)::timestamptz AS last_ts
+RETURN format($$SELECT %1$I::text COLLATE "C" AS vehicle_id, retrace._credible(%2$s)::date AS date, count(*) AS fixes,
+                       retrace._credible(min(%2$s))::timestamptz AS first_ts, retrace._credible(max(%2$s))::timestamptz AS last_ts
                 FROM %3$s AS fix WHERE %4$s GROUP BY 1, 2$$,
     source.vehicle, retrace._time_of(source), relation,
     CASE WHEN lower_inf(dates) THEN 'true' ELSE (  -- constants, by which the planner leaves out partitions

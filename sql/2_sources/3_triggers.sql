@@ -59,7 +59,7 @@ BEGIN
             EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
                 source.timezone := NULL;
             END;
-            INSERT INTO retrace._changes VALUES (source.source_id, vehicle_id, retrace._date_of(ts), sign, source.timezone, ts, ts);
+            INSERT INTO retrace._changes VALUES (source.source_id, vehicle_id, retrace._credible(ts)::date, sign, source.timezone, ts, ts);
         END LOOP;
     END LOOP;
     IF NOT FOUND THEN

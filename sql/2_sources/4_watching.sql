@@ -20,7 +20,7 @@ LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF retrace._timescale() IS NOT NULL THEN
         RETURN QUERY
-        SELECT retrace._named(format('%I.%I', chunk_schema, chunk_name)), retrace._around(retrace._date_of(range_start), retrace._date_of(range_end))
+        SELECT retrace._named(format('%I.%I', chunk_schema, chunk_name)), retrace._around(retrace._credible(range_start)::date, retrace._credible(range_end)::date)
         FROM timescaledb_information.chunks
         WHERE format('%I.%I', hypertable_schema, hypertable_name) = retrace._qualified_name(source.source) AND primary_dimension = source.ts;
     END IF;
@@ -58,7 +58,7 @@ LANGUAGE sql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET datestyle 
         SELECT source.source::oid, NULL::daterange
         UNION
         SELECT inhrelid, coalesce(CASE WHEN pg_get_partkeydef(inhparent) = format('RANGE (%I)', source.ts)
-                                       THEN retrace._around(retrace._date_of(bounds[1]::timestamp), retrace._date_of(bounds[2]::timestamp)) END, dates)
+                                       THEN retrace._around(retrace._credible(bounds[1]::timestamp)::date, retrace._credible(bounds[2]::timestamp)::date) END, dates)
         FROM tree JOIN pg_inherits ON inhparent = relation JOIN pg_class ON pg_class.oid = inhrelid,
              regexp_match(pg_get_expr(relpartbound, 0), '[(]''([0-9]{4}-[-0-9]{5})[^B)]*[)] TO [(]''([0-9]{4}-[-0-9]{5})') AS bounds),
     kind (is_hypertable, has_parent) AS MATERIALIZED (

@@ -33,7 +33,7 @@ BEGIN
     WHERE source_id = source.source_id AND unit_id = ANY (ARRAY(
         SELECT unit_id FROM retrace._units WHERE source_id = source.source_id AND verdicts ? 'failed'
         UNION ALL SELECT unit_id FROM retrace._trips WHERE track IS NOT NULL));
-    UPDATE retrace._units AS unit SET backlog = fixes, fingerprint = '', changed_since = 'infinity'
+    UPDATE retrace._units AS unit SET backlog = fixes, changed_since = 'infinity'
     WHERE source_id = source.source_id AND backlog IS NULL AND unit_id = ANY (ARRAY(SELECT unit_id FROM retrace._tracks WHERE track IS NULL))
       AND NOT retrace._is_recent(unit);
 
@@ -43,9 +43,10 @@ BEGIN
         counted AS (
             SELECT CASE WHEN retrace._is_vehicle_id(vehicle_id) THEN vehicle_id END AS vehicle_id, date, fixes, first_ts, last_ts FROM (
                 %s UNION ALL
-                SELECT CASE WHEN $5 = 'bpchar'::regtype THEN rtrim(vehicle_id) ELSE vehicle_id END, date, sum(fixes),
+                SELECT CASE WHEN $5 = 'bpchar'::regtype THEN rtrim(vehicle_id) ELSE vehicle_id END, date,
+                       coalesce(sum(fixes) FILTER (WHERE (date <@ $4) IS NOT TRUE), 0),  -- the others still tell of the days beside them
                        min(coalesce(first_ts, '-infinity')), max(coalesce(last_ts, 'infinity')) FROM noted
-                WHERE NOT coalesce(date <@ $4, lower_inf($4)) GROUP BY 1, 2) AS seen),
+                WHERE NOT lower_inf($4) GROUP BY 1, 2) AS seen),
         strays AS (
             UPDATE retrace.sources
             SET fixes_without_vehicle = fixes_without_vehicle + (SELECT coalesce(sum(fixes), 0) FROM counted WHERE vehicle_id IS NULL),

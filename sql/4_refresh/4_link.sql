@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION retrace._link() RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off SET work_mem = '64MB' SET enable_seqscan = off AS $$
 DECLARE
     same_place_m CONSTANT float8 := 200;  -- a receiver that wakes up is often this far off
-    max_gap CONSTANT interval := (SELECT max_gap FROM retrace.settings);
+    most_devices CONSTANT integer := 4;  -- under one id, whose legs then overlap
     relinked bigint[];
 BEGIN
     WITH changed AS (SELECT source_id, vehicle_id, min(since) AS since FROM retrace._unlinked GROUP BY 1, 2),
@@ -28,28 +28,30 @@ BEGIN
         FROM chained)
     UPDATE retrace._stops SET head_id = linked.head_id FROM linked WHERE _stops.stop_id = linked.stop_id AND linked.head_id IS DISTINCT FROM former;
 
-    WITH taken AS (DELETE FROM retrace._unlinked RETURNING *),
+    WITH RECURSIVE taken AS (DELETE FROM retrace._unlinked RETURNING *),
     changed AS (SELECT source_id, vehicle_id, min(since) AS since FROM taken GROUP BY 1, 2),
     leg AS (
-        SELECT since, leg.*, coalesce(CASE
-                   WHEN trip_key IS NULL THEN  -- the two days need not agree to the second on when a trip began or ended
-                        unit_id <> lag(unit_id) OVER along AND started_at <= lag(ended_at) OVER along + interval '2 min'
-                        AND (started_at = lag(ended_at) OVER along
-                             OR ST_DistanceSphere(origin::geometry, (lag(destination) OVER along)::geometry) < same_place_m)
-                   ELSE trip_key = lag(trip_key) OVER along
-                        AND (unit_id = lag(unit_id) OVER along OR started_at <= lag(ended_at) OVER along + max_gap) END, false) AS joins
+        SELECT leg.trip_id, leg.traversals, (leg.head_id, leg.earlier_traversals) AS former, prior.trip_id AS prior_id,
+               prior.started_at < since AS is_prior_settled, coalesce(prior.head_id, prior.trip_id) AS prior_head,
+               prior.earlier_traversals + prior.traversals AS prior_traversals
         FROM changed, LATERAL (
-            (SELECT * FROM retrace._trips WHERE (vehicle_id, source_id) = (changed.vehicle_id, changed.source_id) AND is_trip AND started_at < since
-             ORDER BY started_at DESC LIMIT 1)
-            UNION ALL
-            SELECT * FROM retrace._trips WHERE (vehicle_id, source_id) = (changed.vehicle_id, changed.source_id) AND is_trip AND started_at >= since) AS leg
-        WINDOW along AS (PARTITION BY leg.source_id, leg.vehicle_id ORDER BY started_at, track_nth)),
-    chained AS (SELECT *, count(*) FILTER (WHERE NOT joins) OVER (PARTITION BY source_id, vehicle_id ORDER BY started_at, track_nth) AS chain FROM leg),
+            SELECT * FROM retrace._trips WHERE (vehicle_id, source_id) = (changed.vehicle_id, changed.source_id) AND is_trip AND started_at >= since OFFSET 0) AS leg
+        LEFT JOIN LATERAL (
+            SELECT * FROM (
+                SELECT * FROM retrace._trips
+                WHERE (vehicle_id, source_id) = (leg.vehicle_id, leg.source_id) AND started_at <= leg.started_at AND (is_trip OR trip_key = '')
+                  AND (started_at, ended_at, track_nth) < (leg.started_at, leg.ended_at, leg.track_nth)
+                ORDER BY started_at DESC, ended_at DESC LIMIT CASE WHEN leg.trip_key IS NULL THEN most_devices ELSE 1 END) AS latest
+            WHERE CASE WHEN leg.trip_key IS NOT NULL THEN trip_key = leg.trip_key
+                       -- The two days need not agree to the second on when a trip began or ended.
+                       WHEN is_trip AND unit_id <> leg.unit_id AND leg.started_at <= ended_at + interval '2 min'
+                       THEN leg.started_at = ended_at OR ST_DistanceSphere(leg.origin::geometry, destination::geometry) < same_place_m END
+            ORDER BY leg.origin <-> destination LIMIT 1) AS prior ON true),
     linked AS (
-        SELECT trip_id, (head_id, earlier_traversals) AS former,
-               nullif(first_value(CASE WHEN started_at < since THEN coalesce(head_id, trip_id) ELSE trip_id END) OVER trip, trip_id) AS head_id,
-               (first_value(CASE WHEN started_at < since THEN earlier_traversals ELSE 0 END) OVER trip + sum(traversals) OVER trip - traversals)::integer AS earlier
-        FROM chained WINDOW trip AS (PARTITION BY source_id, vehicle_id, chain ORDER BY started_at, track_nth)),
+        SELECT trip_id, traversals, former, prior_head AS head_id, coalesce(prior_traversals, 0) AS earlier FROM leg WHERE is_prior_settled IS NOT FALSE
+        UNION ALL
+        SELECT later.trip_id, later.traversals, later.former, coalesce(head_id, linked.trip_id), earlier + linked.traversals
+        FROM linked JOIN (SELECT * FROM leg WHERE NOT is_prior_settled) AS later ON prior_id = linked.trip_id),
     updated AS (
         UPDATE retrace._trips SET head_id = linked.head_id, earlier_traversals = earlier FROM linked
         WHERE _trips.trip_id = linked.trip_id AND ROW(linked.head_id, earlier) IS DISTINCT FROM former RETURNING unit_id)

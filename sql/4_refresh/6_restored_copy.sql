@@ -31,13 +31,26 @@ $$;
 CREATE OR REPLACE FUNCTION retrace._copy_days(source retrace.sources, kept retrace.restored_copies, uncopied_ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' SET row_security = off SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
-    -- The trip of a row `fix`, from its day's row in `trips`.
-    trip CONSTANT text := 'CASE WHEN fix.ts <= ends[width_bucket(fix.ts, starts)] THEN ids[width_bucket(fix.ts, starts)] END';
+    -- The trip of a row `fix`, from its day's row in `trips`. Where devices share an id, it is that of the nearest leg.
+    trip CONSTANT text := $sql$CASE
+        WHEN shared_unit IS NOT NULL THEN (
+            SELECT CASE WHEN is_trip THEN coalesce(head_id, trip_id) END FROM retrace._trips
+            WHERE unit_id = shared_unit AND fix.ts BETWEEN started_at AND ended_at AND (is_trip OR fix.ts <> ALL (coalesce(starts || ends, '{}')))
+            ORDER BY point(ST_X(fix.geom), ST_Y(fix.geom)) <-> lseg(origin, destination) LIMIT 1)
+        WHEN fix.ts <= ends[width_bucket(fix.ts, starts)] THEN ids[width_bucket(fix.ts, starts)] END$sql$;
     trips CONSTANT text := $sql$
         SELECT place, day.vehicle_id, day.date, trips.* FROM unnest($1, $2) WITH ORDINALITY AS day (vehicle_id, date, place), LATERAL (
-            SELECT array_agg(started_at) AS starts, array_agg(ended_at) AS ends, array_agg(id) AS ids FROM (
-                SELECT started_at, ended_at, coalesce(head_id, trip_id) AS id FROM retrace._units AS unit JOIN retrace._trips USING (unit_id)
-                WHERE (unit.source_id, unit.vehicle_id, unit.date) = ($3, day.vehicle_id COLLATE "C", day.date) AND is_trip ORDER BY 1) AS legs) AS trips$sql$;
+            SELECT array_agg(started_at) FILTER (WHERE is_trip) AS starts, array_agg(ended_at) FILTER (WHERE is_trip) AS ends,
+                   array_agg(id) FILTER (WHERE is_trip) AS ids, min(unit_id) FILTER (WHERE is_overlapping) AS shared_unit FROM (
+                SELECT started_at, ended_at, coalesce(head_id, trip_id) AS id, is_trip, unit_id,
+                       started_at < lag(ended_at) OVER (ORDER BY started_at, ended_at) AS is_overlapping
+                FROM retrace._units AS unit JOIN retrace._trips USING (unit_id)
+                WHERE (unit.source_id, unit.vehicle_id, unit.date) = ($3, day.vehicle_id COLLATE "C", day.date) ORDER BY 1, 2) AS legs) AS trips$sql$;
+    -- What a row was given, and how that was judged.
+    judgement CONSTANT text := $sql$
+        place, ts, fix_id, replace(position_source, 'motion', 'road') AS position_source, replace(speed_source, 'motion', 'road') AS speed_source,
+        ST_Force2D(CASE position_source WHEN 'observed' THEN geom ELSE rejected_geom END)::bytea AS given_geom,
+        CASE speed_source WHEN 'observed' THEN speed_kmh ELSE rejected_speed_kmh END AS given_speed$sql$;
     columns CONSTANT text := 'fix_id, ts, geom, speed_kmh, heading_deg, road_id, position_source, speed_source, radius_m, rejected_geom, rejected_speed_kmh';
     copy CONSTANT text := retrace._qualified_name(kept.copy);  -- a bare name could be that of a CTE
     days record;
@@ -59,12 +72,11 @@ BEGIN
                 SELECT place, fix.* FROM retrace._query_batches($4, $5, $6, 'default', is_doubted => false) AS batch, retrace._rows(batch) AS fix,
                        LATERAL (SELECT fix.vehicle_id::integer) AS unit (place)
                 WHERE fix.ts::date = $2[place]),
-            stored AS (SELECT place, id, ts, position_source, speed_source FROM trips JOIN %1$s USING (vehicle_id, date)),
+            stored AS (SELECT id, %5$s FROM trips JOIN %1$s USING (vehicle_id, date)),
             judged AS (
                 SELECT place, min(ts) AS ts FROM (
-                    SELECT place, ts FROM (SELECT 1 AS side, place, ts, position_source, speed_source FROM restored WHERE $7[place] > '-infinity'
-                                           UNION ALL SELECT -1, place, ts, position_source, speed_source FROM stored WHERE $7[place] > '-infinity') AS sides
-                    GROUP BY place, ts, replace(position_source, 'motion', 'road'), replace(speed_source, 'motion', 'road') HAVING sum(side) <> 0) AS differing
+                    SELECT place, ts FROM (SELECT NULL::bigint AS id, %5$s FROM restored UNION ALL TABLE stored) AS sides WHERE $7[place] > '-infinity'
+                    GROUP BY place, ts, fix_id, position_source, speed_source, given_geom, given_speed HAVING count(*) <> 2 * count(id)) AS differing
                 GROUP BY place),
             rewritten AS (
                 SELECT place, coalesce((array_agg(restored.ts ORDER BY restored.ts DESC) FILTER (WHERE restored.ts IS NOT NULL))[3], '-infinity') AS since
@@ -76,7 +88,7 @@ BEGIN
             INSERT INTO %1$s (vehicle_id, date, trip_id, %4$s)
             SELECT trips.vehicle_id, date, %3$s, fix_id, ts, ST_Force2D(geom), speed_kmh, heading_deg, road_id,
                    position_source, speed_source, radius_m, ST_Force2D(rejected_geom), rejected_speed_kmh
-            FROM restored AS fix JOIN rewritten USING (place) JOIN trips USING (place) WHERE ts >= since$sql$, copy, trips, trip, columns)
+            FROM restored AS fix JOIN rewritten USING (place) JOIN trips USING (place) WHERE ts >= since$sql$, copy, trips, trip, columns, judgement)
         USING days.vehicles, days.dates, source.source_id,
               format('SELECT unit AS vehicle_id, ts, geom, fix_id, %s FROM (%s) AS fix', array_to_string(array_remove(retrace._readings(), 'trip_key'), ', '),
                      retrace._fixes_query(source, days.vehicles, days.dates, kept.fix_id)),

@@ -132,9 +132,11 @@ BEGIN
     END IF;
     -- Days that may have changed, with a note or without, are read and compared with what was learned.
     PERFORM retrace._survey_source(archived);
+    PERFORM retrace._postpone_chores();
     LOOP
         OPEN candidates FOR SELECT unit_id, backlog FROM retrace._units
-                            WHERE source_id = archived.source_id AND backlog IS NOT NULL AND date < before ORDER BY date, unit_id;
+                            WHERE source_id = archived.source_id AND backlog IS NOT NULL
+                              AND date >= archived.archived_before AND date < before ORDER BY date, unit_id;
         doubted := retrace._claim(candidates, retrace._fixes_per_read(archived));
         PERFORM retrace._pack_units(archived, doubted);
         IF EXISTS (SELECT FROM retrace._packed JOIN retrace._units AS unit USING (unit_id) WHERE unit_id = ANY (doubted)

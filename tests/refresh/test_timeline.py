@@ -273,3 +273,108 @@ def test_arguments_that_do_not_fit_together_are_refused(db, arguments):
     errand().insert(db)
     with pytest.raises(errors.InvalidParameterValue):
         db.execute(f"SELECT retrace.add_source('fixes', {arguments})")
+
+
+@pytest.mark.parametrize("start", [START, MIDNIGHT - timedelta(seconds=400)])
+@pytest.mark.parametrize(
+    ("rest_s", "is_silent", "trips"), [(14400, True, 1), (600, False, 1), (1000, False, 2)]
+)
+def test_a_key_that_comes_again_is_judged_alike_by_day_and_by_night(db, start, rest_s, is_silent, trips):
+    errand(start, rest_s, every=20).insert(db)
+    resting = f"ts - '{start}' BETWEEN '301 s' AND '{299 + rest_s} s'"
+    db.execute("ALTER TABLE fixes ADD trip_key text DEFAULT 'job'")
+    db.execute(f"UPDATE fixes SET trip_key = NULL WHERE {resting}")
+    if is_silent:
+        db.execute(f"DELETE FROM fixes WHERE {resting}")
+    learn(db)
+    assert one(db, "SELECT count(*) FROM retrace.trips") == trips
+    assert one(db, "SELECT count(DISTINCT trip_id) FROM retrace.restore('TABLE fixes')") == trips
+    assert one(db, "SELECT sum(metres) FROM retrace.trips") == pytest.approx(6200, abs=100)
+
+
+def test_keys_that_come_later_leave_archived_trips_alone(db):
+    out = drive(OUT, 36, 10, start=MIDNIGHT - timedelta(hours=1))
+    night = park(OUT[-1], 7200, 60, noise=2, start=out.end)
+    (out + night + drive(BACK, 36, 10, start=night.end)[1:]).insert(db)
+    learn(db)
+    db.execute("""SELECT retrace.archive_source('fixes', '2024-05-07');
+                  DELETE FROM fixes WHERE ts < '2024-05-07Z';
+                  ALTER TABLE fixes ADD fare text; UPDATE fixes SET fare = 'x' WHERE speed_kmh > 0;
+                  SELECT retrace.add_source('fixes', trip => 'fare')""")
+    for _ in range(2):
+        db.execute("SELECT retrace.relearn()")
+        refresh(db)
+    assert [trip.trip_key for trip in view(db, "trips", "started_at")] == [None, "x"]
+
+
+@pytest.mark.parametrize("start", [START, MIDNIGHT - timedelta(seconds=500)])
+def test_two_devices_under_one_id_keep_their_own_trips(db, start):
+    drive([(0, 0), (3000, 0), (3000, 200), (0, 200), (0, 0), (3000, 0)], 30, 10, start=start).insert(db)
+    drive([(0, 20000), (9000, 20000)], 30, 10, start=start + timedelta(seconds=203)).insert(db)
+    learn(db)
+    assert [trip.metres for trip in view(db, "trips", "started_at")] == pytest.approx([9400, 9000], abs=100)
+    assert rows(db, "SELECT trip_id, count(*) FROM clean GROUP BY 1") == rows(
+        db, "SELECT trip_id, fixes FROM retrace.trips"
+    )
+
+
+def test_a_new_zone_moves_a_trip_that_both_days_had_seen(db):
+    errand(MIDNIGHT - timedelta(seconds=900)).insert(db)
+    learn(db)
+    db.execute("SELECT retrace.configure('Europe/Berlin')")
+    refresh(db)
+    assert len(view(db, "trips", "started_at")) == 2
+    assert learned(db) == rebuilt(db)
+
+
+@pytest.mark.parametrize("triggers", ["true", "false"])
+@pytest.mark.parametrize("archives_early", [True, False])
+def test_a_day_that_has_stopped_growing_is_stored_whole_and_can_be_archived(db, triggers, archives_early):
+    archive = "SELECT retrace.archive_source('fixes', '2024-05-07')"
+    errand()[:40].insert(db)
+    learn(db, f", triggers => {triggers}")
+    errand()[40:].insert(db)
+    refresh(db)
+    if archives_early:
+        db.execute(archive)
+    errand(START + timedelta(days=2)).insert(db)
+    refresh(db)
+    db.execute(archive)
+    refresh(db)
+    assert rows(db, "SELECT date FROM retrace._track_bytes WHERE route IS NULL") == []
+    assert len(view(db, "trips", "started_at")) == 4
+
+
+def test_a_correction_made_during_a_refresh_reaches_the_copy(db):
+    errand()[:-5].insert(db)
+    learn(db)
+    errand()[-5:].insert(db)
+    db.execute("CALL retrace._take_steps('survey', until => 'work')")
+    db.execute("UPDATE fixes SET speed_kmh = 38 WHERE fix_id = 10")
+    db.execute("CALL retrace._take_steps('work')")
+    refresh(db)
+    assert one(db, "SELECT speed_kmh FROM clean WHERE fix_id = 10") == 38
+
+
+@pytest.mark.parametrize("zone", ["", ", timezone => 'America/Chicago'"])
+def test_the_last_time_there_is_fails_no_writer(db, zone):
+    errand().insert(db)
+    db.execute("ALTER TABLE fixes ALTER ts TYPE timestamp; SELECT retrace.configure('America/New_York')")
+    learn(db, zone)
+    db.execute("INSERT INTO fixes (vehicle_id, ts) VALUES ('x', '294276-12-31 23:59:59')")
+    refresh(db)
+    assert one(db, "SELECT fixes_without_time FROM retrace.sources") == 1
+
+
+def test_a_deletion_beside_dates_that_are_read_again_reaches_the_day_before(db):
+    db.execute("""CREATE TABLE fixes (fix_id bigserial, vehicle_id text, ts timestamptz,
+                                      geom geometry(Point, 4326), speed_kmh float8) PARTITION BY RANGE (ts);
+                  CREATE TABLE a PARTITION OF fixes FOR VALUES FROM ('2024-05-01Z') TO ('2024-05-09Z');
+                  CREATE TABLE b PARTITION OF fixes FOR VALUES FROM ('2024-05-09Z') TO ('2024-05-12Z')""")
+    errand(MIDNIGHT - timedelta(seconds=150)).insert(db)
+    errand(MIDNIGHT + timedelta(hours=60)).insert(db, "other")
+    learn(db)
+    db.execute("DELETE FROM fixes WHERE vehicle_id = 'car' AND ts >= '2024-05-07Z'")
+    db.execute("VACUUM FULL b")
+    refresh(db)
+    assert learned(db) == rebuilt(db)

@@ -44,6 +44,9 @@ def _near(fixes: Fixes, span: Span) -> Fixes:
     earlier, later = np.sort(fixes.t[fixes.t < span.start]), np.sort(fixes.t[fixes.t >= span.end])
     if not (len(earlier) or len(later)):
         return fixes
+    if np.isnan(fixes.trip_key[span.holds(fixes.t)]).all():
+        # A day from before the source had keys is still cut at its parkings.
+        fixes = fixes._replace(trip_key=np.full(len(fixes.t), np.nan))
     first = earlier[-CONTEXT_FIXES:].min(initial=span.start - CONTEXT_S)
     last = later[:CONTEXT_FIXES].max(initial=span.end + CONTEXT_S)
     return take(fixes, (first <= fixes.t) & (fixes.t <= last))

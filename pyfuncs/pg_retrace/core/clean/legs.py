@@ -14,6 +14,7 @@ from pg_retrace.core.schema import Array, Tracks
 # A trip leads further than this from where it began. Beside a parking, less is a shunt or the noise.
 MOVED_M = cython.declare(cython.double, 25)
 LEFT_PARKING_M = cython.declare(cython.double, 100)
+UNKEYED_S = cython.declare(cython.double, 900)  # no more than a day sees of the days beside it
 
 
 class Legs(NamedTuple):
@@ -54,15 +55,18 @@ class Cutter:
     def fill_to(self, time: float, key: float) -> None:
         if time > self.reached:
             self.legs.append((self.track, self.reached, time, 0 * key, -1))
+            self.last_key = NAN
 
     @cython.cfunc
     def by_keys(self, first: Index, last: Index) -> None:
-        """Rows without a key belong to a trip whose key comes again after them."""
+        """Rows without a key belong to a trip whose key soon comes again after them."""
         begin = end = -1
         for i in range(first, last + 1):
             if isnan(self.key[i]) or self.key[i] == 0:
                 continue
-            if begin >= 0 and self.key[i] != self.key[begin]:
+            if begin >= 0 and (
+                self.key[i] != self.key[begin] or (i > end + 1 and self.t[i] - self.t[end] > UNKEYED_S)
+            ):
                 self.add_trip(self.t[begin], self.t[end], self.key[begin])
                 begin = -1
             begin, end = (i if begin < 0 else begin), i
