@@ -18,7 +18,7 @@ from collections import Counter
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, take
-from pg_retrace.core.clean import stays, stops
+from pg_retrace.core.clean import stops
 from pg_retrace.core.clean.prepare import prepare, prepare_sound
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.routes import match_plainly
@@ -185,7 +185,7 @@ def check_extracted(fixes, extracted):
 
 
 def check_stops(tracks):
-    found, known = stops.find(tracks, *stays.find(tracks)), take(tracks, ~np.isnan(tracks.x))
+    found, known = stops.find(tracks), take(tracks, ~np.isnan(tracks.x))
     first, last = (known.track.searchsorted(found.track, side) for side in ("left", "right"))
     assert (known.t[first] <= found.arrived).all() and (found.departed <= known.t[last - 1]).all(), (
         "a stop lies outside its track"

@@ -9,6 +9,7 @@ import numpy as np
 
 from pg_retrace.core import sphere
 from pg_retrace.core.arrays import concatenate, expand, run_starts, take
+from pg_retrace.core.clean import stays
 from pg_retrace.core.clean.prepare import Prepared
 from pg_retrace.core.clean.stops import PARKING_S, Stops
 from pg_retrace.core.clean.timeline import DrivingClock, Timeline
@@ -86,11 +87,11 @@ def extract(fixes: Fixes, prepared: Prepared, graph: Graph | None, span: Span) -
     """The result depends only on the fixes and the roads."""
     tracks = prepared.tracks
     found = match_plainly(graph, tracks, prepared.on_map) if graph else None
-    timeline = Timeline(
-        tracks, fixes.trip_key.take(prepared.rows), (found.keys, found.parked) if found else None
-    )
+    keys, parked = (found.keys, found.parked) if found else stays.find(tracks)
+    timeline = Timeline(tracks, fixes.trip_key.take(prepared.rows))
     cut = _Cut(prepared, timeline, span)
-    steps = distance.steps(timeline.keys, found)
+    steps = distance.steps(keys, found)
+    is_still = np.bincount(keys.track[1:], steps, len(prepared.on_map)) < STUB_M
 
     passed = traversals.find(graph, tracks, found)[0] if graph and found else traversals.NONE
     passed = _parted(passed, cut.parkings, cut.clock)
@@ -108,10 +109,12 @@ def extract(fixes: Fixes, prepared: Prepared, graph: Graph | None, span: Span) -
     return Day(
         list(map(track.Stored, track.pack(sound, starts), routes)),
         DayTracks(sound.t[starts[:-1]], sound.t[starts[1:] - 1], np.diff(starts)),
-        cut.legs(steps, own, starts, stops, passed),
+        cut.legs(keys, steps, own, starts, stops, passed),
         stops,
         passed,
-        np.bincount(_verdicts(graph, prepared, found, timeline, steps)[span.holds(fixes.t)]),
+        np.bincount(
+            _verdicts(graph, prepared, found, parked | is_still.take(tracks.track))[span.holds(fixes.t)]
+        ),
     )
 
 
@@ -164,8 +167,10 @@ class _Cut:
         """The places of the timeline's legs among those of the day, or -1."""
         return np.append(np.where(self.in_day, self.in_day.cumsum() - 1, -1), -1).take(leg)
 
-    def legs(self, steps: Array, own: Array, starts: Array, stops: DayStops, passed: Traversals) -> DayLegs:
-        legs, keys, tracks = take(self.timeline.legs, self.in_day), self.timeline.keys, self.prepared.tracks
+    def legs(
+        self, keys: stays.Keys, steps: Array, own: Array, starts: Array, stops: DayStops, passed: Traversals
+    ) -> DayLegs:
+        legs, tracks = take(self.timeline.legs, self.in_day), self.prepared.tracks
         track, ends = np.tile(legs.track, 2), np.append(legs.started, legs.ended).clip(*self.span)
         at, at_keys = self.clock(track, ends), self.clock(keys.track, keys.t)
         # The last metres into a parking and the first out of it are the trips'.
@@ -225,9 +230,7 @@ class _Cut:
         return take(DayStops(leg, arrived, departed, opens, closes, every.inferred, lon, lat), leg >= 0)
 
 
-def _verdicts(
-    graph: Graph | None, prepared: Prepared, found: Match | None, timeline: Timeline, steps: Array
-) -> Array:
+def _verdicts(graph: Graph | None, prepared: Prepared, found: Match | None, parked: Array) -> Array:
     """For each fix: why its position was rejected, or else what the cube makes of it."""
     track, cleaned, count = prepared.tracks.track, prepared.cleaned, len(prepared.on_map)
     use = np.full(len(track), Verdict.NO_ROADS.value)
@@ -237,9 +240,7 @@ def _verdicts(
         by_piece = np.where(is_ferry, Verdict.FERRY.value, Verdict.LEARNED.value)
         use = np.where(found.shifted, Verdict.MAP_OFFSET.value, Verdict.OFF_ROAD.value).take(track)
         use[placed] = by_piece.take(found.line.piece.take(found.node[placed]))
-    use[timeline.parked | (np.bincount(timeline.keys.track[1:], steps, count) < STUB_M).take(track)] = (
-        Verdict.PARKED
-    )
+    use[parked] = Verdict.PARKED
     use[(np.bincount(track, ~np.isnan(prepared.tracks.x), count) == 1).take(track)] = Verdict.SINGLE_FIX
     frozen = cleaned.speed.take(prepared.rows) == Verdict.FROZEN.value
     use[frozen & (use != Verdict.LEARNED.value)] = Verdict.FROZEN

@@ -49,7 +49,7 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
         )
     passed, piece = traversals.find(streets.graph, prepared.tracks, found)
     tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
-    timeline = Timeline(prepared.tracks, found_stays=(found.keys, found.parked))
+    timeline = Timeline(prepared.tracks)
     trip = timeline.trip_of(timeline.leg_of_spans(passed.track, passed.entered, passed.exited))
     return {
         "breaks": traversals.BREAKS,

@@ -7,7 +7,7 @@ import numpy as np
 
 from pg_retrace.core import sphere
 from pg_retrace.core.arrays import concatenate, take
-from pg_retrace.core.clean import stays, stops
+from pg_retrace.core.clean import stops
 from pg_retrace.core.clean.prepare import prepare_sound
 from pg_retrace.core.clean.timeline import DrivingClock
 from pg_retrace.core.match.routes import match_plainly
@@ -73,7 +73,7 @@ class Drawer:
             found = route.unpack([stored_route], graph, tracks, on_map) or match_plainly(
                 graph, tracks, on_map
             )
-        stood = stops.find(tracks, *((found.keys, found.parked) if found else stays.find(tracks)))
+        stood = stops.find(tracks)
         clock = DrivingClock(tracks, stood)
         t, x, y, driven_s = tracks.t, tracks.x, tracks.y, clock(0, tracks.t)
         if found and len(placed := (found.part >= 0).nonzero()[0]):

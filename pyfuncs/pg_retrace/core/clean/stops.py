@@ -9,7 +9,7 @@ unexplained. For a step of dt seconds whose way is m metres long, and whose ends
 v is the vehicle's own recent speed. Where no stand is seen, the spare time must outweigh the doubt about it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cython
 import numpy as np
@@ -60,8 +60,8 @@ class Stops(NamedTuple):
     inferred: Array  # from a silence, not seen in the fixes
 
 
-def find(tracks: Tracks, keys: Any, parked_rows: Array) -> Stops:
-    """`keys` and `parked_rows` are from `stays.find`. Stays are too coarse to tell a queue from a stop."""
+def find(tracks: Tracks) -> Stops:
+    """They come from stands, because the matcher's stays are too coarse to tell a queue from a stop."""
     missing = np.isnan(tracks.x)
     known = take(tracks, (~missing).nonzero()[0]) if missing.any() else tracks
     timer: _Timer = _Timer(known, stands.find(known))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pg_retrace.core.clean import legs, stays, stops
+from pg_retrace.core.clean import legs, stops
 from pg_retrace.core.schema import Array, Tracks
 
 STOPPED_RATE = 1e-6  # of the driving clock during a stop; not 0, so that it can be read backward
@@ -10,16 +10,9 @@ DAYS_S = 2.0**18  # the least room for a track on that clock. Being fixed, it ke
 
 
 class Timeline:
-    def __init__(
-        self,
-        tracks: Tracks,
-        trip_key: Array | None = None,
-        found_stays: tuple[stays.Keys, Array] | None = None,
-    ) -> None:
-        """`trip_key` is for each row of the tracks. A match has `found_stays` already."""
-        self.tracks = tracks
-        self.keys, self.parked = found_stays or stays.find(tracks)
-        self.stops = stops.find(tracks, self.keys, self.parked)
+    def __init__(self, tracks: Tracks, trip_key: Array | None = None) -> None:
+        """`trip_key` is for each row of the tracks."""
+        self.tracks, self.stops = tracks, stops.find(tracks)
         self.legs = legs.cut(
             tracks, self.stops, np.full(len(tracks.t), np.nan) if trip_key is None else trip_key
         )

@@ -1,7 +1,7 @@
 # cython: infer_types=True
 """The stops that are no traffic, laid over the rows, so that a step's driving can be told from them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from cython.cimports.pg_retrace.core.c_types import Doubles, Index, Ints
@@ -23,9 +23,9 @@ class Halts(NamedTuple):
     departed: Array
 
 
-def find(tracks: Tracks, keys: Any, parked: Array) -> Halts:
-    """Parking, and long stops inside silences. `keys` and `parked` are from `stays.find`."""
-    stood = stops.find(tracks, keys, parked)
+def find(tracks: Tracks) -> Halts:
+    """Parking, and long stops inside silences."""
+    stood = stops.find(tracks)
     stood = take(stood, stood.departed - stood.arrived >= np.where(stood.inferred, UNSEEN_S, stops.PARKING_S))
     halts = Halts(tracks.t.copy(), tracks.t.copy())
     track: Ints = tracks.track

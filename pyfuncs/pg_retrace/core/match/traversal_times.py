@@ -59,7 +59,7 @@ class Timer:
     def __init__(self, tracks: Tracks, found: Any) -> None:
         self.track, self.t, self.x = tracks.track, tracks.t, tracks.x
         self.along, self.part, self.parked = found.along, found.part, found.parked.view(np.uint8)
-        self.arrived, self.departed = halts.find(tracks, found.keys, found.parked)
+        self.arrived, self.departed = halts.find(tracks)
         self.support, self.map_s = credible.support(tracks), map_seconds(found, found.along)
         rows: Index = self.t.shape[0]
         self.row, self.place, self.log = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, LOG)
