@@ -84,10 +84,13 @@ def test_midnight_only_splits_the_sums(db, every, before_s):
         )
         assert len(day) and night == pytest.approx(day, **tolerance)
 
-    same("SELECT metres, duration_s, fixes, stops FROM retrace.trips WHERE {}", abs=1 + every / 20)
+    corner_m = 2.5  # a trip's half of the corner at the parking, which only a day that sees both trips rounds
+    same("SELECT metres FROM retrace.trips WHERE {}", abs=corner_m + 1 + every / 20)
+    same("SELECT sum(metres) FROM retrace.vehicle_days WHERE {}", abs=corner_m + 1)
+    same("SELECT duration_s, fixes, stops FROM retrace.trips WHERE {}", abs=1 + every / 20)
     same("SELECT duration_s, ST_X(geom) * 1e5 FROM retrace.stops WHERE {}", abs=1 + every / 20)
     same(
-        "SELECT sum(metres), sum(stopped_s) / 4, sum(trips) * 9 FROM retrace.vehicle_days WHERE {}",
+        "SELECT sum(stopped_s) / 4, sum(trips) * 9 FROM retrace.vehicle_days WHERE {}",
         abs=1,
     )
     same("SELECT ordinal, road_id, seconds / 30 FROM retrace.traversals WHERE {}", abs=0.1)
@@ -312,7 +315,8 @@ def test_two_devices_under_one_id_keep_their_own_trips(db, start):
     drive([(0, 0), (3000, 0), (3000, 200), (0, 200), (0, 0), (3000, 0)], 30, 10, start=start).insert(db)
     drive([(0, 20000), (9000, 20000)], 30, 10, start=start + timedelta(seconds=203)).insert(db)
     learn(db)
-    assert [trip.metres for trip in view(db, "trips", "started_at")] == pytest.approx([9400, 9000], abs=100)
+    # The first one's last fix is 67 m before its end.
+    assert [trip.metres for trip in view(db, "trips", "started_at")] == pytest.approx([9333, 9000], abs=60)
     assert rows(db, "SELECT trip_id, count(*) FROM clean GROUP BY 1") == rows(
         db, "SELECT trip_id, fixes FROM retrace.trips"
     )
