@@ -22,13 +22,16 @@ def test_htb_beats_the_baselines_on_fixes_that_it_has_not_learned_from(db, dsn):
     db.execute("SELECT retrace.add_source('fixes')")
     db.execute("CALL retrace.refresh()")
 
-    for table in (scores(db), scores(db, "SELECT * FROM later")):
+    tables = scores(db), scores(db, "SELECT * FROM later")
+    held = [table[task, "htb_kf"].within_radius for table in tables for task in ("every60", "every120")]
+    assert 0.88 < sum(held) / len(held) < 0.93
+    for table in tables:
         assert len(table) == 12
         for task in ("every60", "every120", "outage240"):
             ours = table[task, "htb_kf"]
             assert ours.mean_m < 0.9 * min(table[task, "linear"].mean_m, table[task, "kalman"].mean_m)
             # Four minutes are most of a trip in this town, where the radius is documented to hold less often.
-            assert (0.82 if task == "outage240" else 0.87) < ours.within_radius < 0.95
+            assert (0.82 if task == "outage240" else 0.85) < ours.within_radius < 0.95
             assert table[task, "linear"].within_radius is None
             assert ours.fixes == table[task, "linear"].fixes > 100
 
