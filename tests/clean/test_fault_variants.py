@@ -197,3 +197,27 @@ def test_the_wildest_fixes_of_an_hour_in_a_garage_make_no_trips(db, sigma, state
 
     r = run(db, TOWN, drive((0, 0), (3000, 0), 3600, (6000, 0), step_s=10), fault)
     assert_right(r.mileage(), r.trip_count(2))
+
+
+@pytest.mark.parametrize("spread_m", [500, 1500, 2500])
+def test_an_erratic_receiver_is_one_device(db, spread_m):
+    def fault(fixes, rng):
+        wild = rng.random(len(fixes)) < 0.7
+        fixes.loc[wild, "y"] += rng.uniform(-spread_m, spread_m, wild.sum())
+
+    truth = (
+        drive((0, 0), (6000, 0), (0, 0), kmh=12)
+        .sample(frac=0.7, random_state=0)
+        .sort_index(ignore_index=True)
+    )
+    r = run(db, TOWN, truth, fault)
+    overlapping = """SELECT count(*) FROM retrace.trips AS a JOIN retrace.trips AS b USING (vehicle_id)
+                     WHERE a.started_at < b.started_at AND b.started_at < a.ended_at"""
+    assert db.execute(overlapping).fetchone() == (0,)
+    assert "spike" in sources(r)
+
+
+def test_an_errand_whose_legs_no_fix_saw_is_sound(db):
+    truth = drive((0, 0), (1000, 0), 40, (1000, 500), 60, (1000, 0), 40, (3000, 0))
+    r = run(db, TOWN, truth[~truth.true_y.between(1, 499)].reset_index(drop=True))
+    assert sources(r) == {"observed"}

@@ -131,7 +131,12 @@ class Judge(Motion):
         for k in range(max(first - LOOKAHEAD, 0), min(rest + LOOKAHEAD, self.count)):
             i = self.sound[k]
             speeds_work = speeds_work or (self.says_moving(i) and self.t[i] - self.t[place] < QUIET_S)
-        if (speeds_work and zeros == rest - first) or self.decays(first, rest):
+        # One that was elsewhere a few minutes ago has driven here, and may well be braking.
+        before = self.sound[max(first - 1, 0)]
+        has_driven: cython.bint = (
+            0 < self.t[start] - self.t[before] < QUIET_S and self.metres(before, place) > off / 2
+        )
+        if (speeds_work and zeros == rest - first) or (not has_driven and self.decays(first, rest)):
             for k in range(first, rest):
                 if self.metres(self.sound[k], place) <= NOISE_M:
                     break

@@ -5,8 +5,8 @@ The log is cut into runs at its leaps. Of all ways to leave runs out, the one th
 
     a step between kept runs   its surprise
     a run of n left out        FAULT − 1 + 0.8 ln(1 + n), and FAULT more if it moves
-    an absence of s seconds    s / 600, less HOMING / (1 + (leg / 300 s)²) if the vehicle stands at one spot
-                               before and after, and less up to HOMING if the far point keeps turning up
+    an absence of s seconds    s / 600, less HOMING / (1 + (leg / 300 s)²) if the vehicle rests at one spot
+                               around one or two fixes, or the far point recurs, which counts again
 
 A drive seldom ends on the spot where it began with no fix on the way, unless a leg had time for that.
 """
@@ -21,6 +21,8 @@ from pg_retrace.core.schema import Array, Cleaned, Fixes
 from pg_retrace.core.verdicts import Verdict
 
 LEAP_M = cython.declare(cython.double, 100)
+SHIFT_M = cython.declare(cython.double, 250)  # a run that is less far off still tells where the vehicle is
+REST_S = cython.declare(cython.double, 120)
 HOMING = cython.declare(cython.double, 8)
 NEARBY = cython.declare(Index, 8)  # the runs on either side that are looked at,
 COMPANY = cython.declare(Index, 32)  # and the fixes
@@ -115,6 +117,18 @@ class Judge(Motion):
 
     @cython.cfunc
     @cython.exceptval(check=False)
+    def rests(self, k: Index, onward: Index, radius: float) -> cython.bint:
+        """Whether the vehicle stays at fix k for a while in one direction of time."""
+        for away in range(1, 4 * COMPANY):
+            m = k + onward * away
+            if not 0 <= m < self.count or self.apart(k, m) > radius:
+                return False
+            if onward * (self.t[self.sound[m]] - self.t[self.sound[k]]) >= REST_S:
+                break
+        return True
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def home_radius(self, a: Index, out: Index, back: Index, b: Index) -> float:
         """How near two rows must be to count as one spot, beside the leaps from a and to b."""
         return min(max(min(self.metres(a, out), self.metres(back, b)) / 5, LEAP_M / 2), 1.5 * LEAP_M)
@@ -126,6 +140,8 @@ class Judge(Motion):
         k, m = self.start[before + 1] - 1, self.start[after]
         a, out, back, b = self.sound[k], self.sound[k + 1], self.sound[m - 1], self.sound[m]
         seconds, out_m, back_m = self.t[b] - self.t[a], self.metres(a, out), self.metres(back, b)
+        if min(out_m, back_m) < SHIFT_M:
+            return NEVER
         cost: float = seconds / 600
         spots: cython.bint = True
         for r in range(before + 1, after):
@@ -134,7 +150,9 @@ class Judge(Motion):
         radius = self.home_radius(a, out, back, b)
         if spots and self.metres(a, b) < radius and self.is_home(k, m, radius):
             leg_s = max(self.t[out] - self.t[a], self.t[b] - self.t[back])
-            return cost - HOMING / (1 + (leg_s / 300) ** 2) - self.recurrence(before + 1, leg_s)
+            recurs = self.recurrence(before + 1, leg_s)
+            if recurs or (m - k <= 3 and self.rests(k, -1, radius) and self.rests(m, 1, radius)):
+                return cost - HOMING / (1 + (leg_s / 300) ** 2) - recurs
         # Two leaps that do not undo each other are gaps in the log, and a drive between them is sound.
         undone: cython.bint = self.dot(a, out, back, b) < -0.8 * max(out_m, back_m) ** 2
         return cost if (undone or spots) and seconds < 2 * QUIET_S else NEVER

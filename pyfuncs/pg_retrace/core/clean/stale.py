@@ -23,6 +23,7 @@ RHYTHM = cython.declare(
     cython.double, 1.5
 )  # for a reading as long as the next, and against one without copies
 CLAIM_M = cython.declare(cython.double, 200)  # speeds that add up to this much are no noise
+HELD_M = cython.declare(cython.double, 150)  # a sound device may hold a stand's position until this far on
 LOOKAHEAD = cython.declare(Index, 32)
 OBSERVED = cython.declare(cython.uchar, Verdict.OBSERVED)
 FROZEN = cython.declare(cython.uchar, Verdict.FROZEN)
@@ -127,7 +128,7 @@ class Judge(Motion):
         is_abrupt = (is_abrupt or self.says_moving(a)) and (period < QUIET_S or metres > period)
         if not (never_stood or is_abrupt or (is_regular and period < QUIET_S) or period < 1.5 * drive_s):
             self.stale_from[r] = self.t[c] - drive_s
-        if net <= 0:
+        if net <= 0 or (metres < HELD_M and not (never_stood or is_abrupt or is_regular)):
             return -0.5
         odds = self.surprise(net, step_s, leaving if c == self.last(r + 1) else 0, nearby)
         odds -= self.surprise(net, period, nearby, nearby)

@@ -14,13 +14,14 @@ from cython.cimports.pg_retrace.core.clean.motion import QUIET_S, Motion
 
 LANES = cython.declare(Index, 8)  # also the number of chains that are open at a time
 INTERRUPTIONS = cython.declare(Index, 4)
+APART_M = cython.declare(cython.double, 1000)  # nearer on average, it may be one receiver that scatters
 ELSEWHERE_M = cython.declare(cython.double, 3000)  # farther than a mast that a receiver falls back on
 
 Chain = cython.struct(
     first=Index, last=Index, fixes=Index, repeats=Index, ties=Index, lane=Index, step_s=cython.double,
-    interruptions=Index, in_place=Index, away_m=cython.double, stride_m=cython.double,
+    interruptions=Index, in_place=Index, away_m=cython.double, stride_m=cython.double, rivals=Index,
 )  # fmt: skip
-CHAIN = np.dtype("p,p,p,p,p,p,f8,p,p,f8,f8")
+CHAIN = np.dtype("p,p,p,p,p,p,f8,p,p,f8,f8,p")
 
 
 @cython.final
@@ -70,17 +71,21 @@ class Splitter(Motion):
                 if chain.last < self.chains[open_chain[oldest]].last:
                     oldest = slot
             if best >= 0:
+                for slot in range(min(chains, LANES)):
+                    self.chains[best].rivals += self.chains[open_chain[slot]].last > k - 4 * LANES
                 self.extend(best, k)
             else:
                 best = open_chain[chains if chains < LANES else oldest] = chains
-                self.chains[best] = Chain(k, k, 1, 0, 0, 0, 0, 0, 0, 0, 0)
+                self.chains[best] = Chain(k, k, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0)
                 chains += 1
             self.chain_of[k] = best
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def is_device(self, chain: cython.pointer[Chain]) -> cython.bint:
-        if chain.interruptions < INTERRUPTIONS or chain.away_m < 3 * chain.stride_m:
+        if chain.interruptions < INTERRUPTIONS or chain.away_m < max(
+            3 * chain.stride_m, APART_M * chain.interruptions
+        ):
             return False
         if (
             chain.fixes - chain.repeats < max(INTERRUPTIONS, 0.1 * chain.fixes)
@@ -89,6 +94,8 @@ class Splitter(Motion):
             return False
         is_equal: cython.bint = chain.fixes > 0.4 * (chain.last - chain.first)
         is_elsewhere: cython.bint = chain.away_m > ELSEWHERE_M * chain.interruptions
+        if chain.rivals > 3 * chain.fixes and chain.away_m < 4 * ELSEWHERE_M * chain.interruptions:
+            return False  # among many chains close by, one erratic receiver falls into some by chance
         return 2 * chain.in_place < chain.interruptions or (is_equal and is_elsewhere)
 
     @cython.cfunc
@@ -112,6 +119,8 @@ class Splitter(Motion):
         heard = cython.declare(Index[8])  # and the lane's last row
         taken_until[0], place[0], heard[0] = -1, self.sound[0], first
         lanes: Index = 1
+        latest: Index = 0
+        is_free: cython.bint
         k = 0
         for i in range(first, end):
             chosen: Index = -1
@@ -120,9 +129,11 @@ class Splitter(Motion):
                 if chain.first == k:
                     is_device = self.is_device(chain)
                     for n in range(lanes):
-                        is_free: cython.bint = (
-                            not is_device or taken_until[n] < k or self.relays(taken_until[n], chain)
-                        )
+                        if is_device:
+                            is_free = taken_until[n] < k or self.relays(taken_until[n], chain)
+                        else:  # a lane whose device is long gone draws no stray fixes
+                            since = self.t[i] - self.t[self.sound[max(taken_until[n], 0)]]
+                            is_free = n == latest or since < 8 * QUIET_S
                         if is_free and (
                             chosen < 0 or self.metres(place[n], i) < self.metres(place[chosen], i)
                         ):
@@ -132,7 +143,7 @@ class Splitter(Motion):
                     chain.lane = max(chosen, 0)
                     if is_device:
                         taken_until[chain.lane] = chain.last
-                chosen = chain.lane
+                chosen = latest = chain.lane
                 if chain.fixes >= INTERRUPTIONS:
                     place[chosen] = i
                 k += 1
