@@ -1,5 +1,6 @@
 """The error of `retrace.restore` over that of the best peer, and how honest its radius is."""
 
+import itertools
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -9,6 +10,7 @@ from benchmarks.common import MAIN_TASKS, Bench, Tables, beside, restore, run, t
 from benchmarks.yardstick import tasks
 
 UNMAPPED_TASKS = ["both30", "every60", "outage240"]
+LEAP_M_PER_S = 45
 RADIUS_HEADER = ["within radius", "tightest third's error over widest third's"]
 
 
@@ -59,6 +61,27 @@ def positions(bench: Bench, cells: list[tuple[Path, str]], with_every: bool = Fa
     return table([*header, *["ratio with `every`"] * with_every, *RADIUS_HEADER], rows)
 
 
+def in_stale_hold(truth: pd.DataFrame) -> np.ndarray:
+    """Whether each fix is one of three or more at the same position, from which the next is out of reach."""
+    ahead = truth.shift(-1)
+    seconds = (ahead.ts - truth.ts).dt.total_seconds().where(ahead.trip_id == truth.trip_id)
+    leaps = tasks.distance_m(truth, ahead) > LEAP_M_PER_S * seconds
+    hold = leaps.groupby((truth[["trip_id", "lon", "lat"]].diff() != 0).any(axis=1).cumsum())
+    return np.asarray(hold.transform("any") & (hold.transform("size") > 2))
+
+
+def stale_truth(bench: Bench, cities: list[Path]) -> str:
+    rows = []
+    for city, task in itertools.product(cities, MAIN_TASKS):
+        question, truth, hidden = tasks.pose(city, task)
+        with bench.city(city) as connection:
+            error_m = tasks.distance_m(beside(truth, restore(connection, question)), truth)
+        stale = in_stale_hold(truth)
+        means = (f"{error_m[hidden & part].mean():,.1f}" for part in (stale, ~stale))
+        rows.append([city.name, task, f"{stale[hidden].mean():.1%}", *means])
+    return table(["city", "task", "hidden fixes in holds", "`restore` there, m", "elsewhere, m"], rows)
+
+
 def speeds(bench: Bench, cities: list[Path]) -> str:
     rows = []
     for task in ("speed30", "both30"):
@@ -78,6 +101,13 @@ def speeds(bench: Bench, cities: list[Path]) -> str:
 def measure(bench: Bench) -> Tables:
     if cells := [(city, task) for city in bench.mapped_cities for task in MAIN_TASKS]:
         yield "accuracy", positions(bench, cells, with_every=True)
+    held = [
+        city
+        for city in bench.mapped_cities
+        if in_stale_hold(pd.read_parquet(city / "test.parquet")).mean() > 1e-3
+    ]
+    if held:
+        yield "stale-truth", stale_truth(bench, held)
     unmapped = [city for city in bench.cities if city not in bench.mapped_cities]
     if cells := [(city, task) for city in unmapped for task in UNMAPPED_TASKS]:
         yield "accuracy-without-roads", positions(bench, cells, with_every=True)
