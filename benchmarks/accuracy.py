@@ -64,9 +64,9 @@ def positions(bench: Bench, cells: list[tuple[Path, str]], with_every: bool = Fa
 def in_stale_hold(truth: pd.DataFrame) -> np.ndarray:
     """Whether each fix is one of three or more at the same position, from which the next is out of reach."""
     ahead = truth.shift(-1)
-    seconds = (ahead.ts - truth.ts).dt.total_seconds().where(ahead.trip_id == truth.trip_id)
+    seconds = (ahead.ts - truth.ts).dt.total_seconds().where(ahead.vehicle_id == truth.vehicle_id)
     leaps = tasks.distance_m(truth, ahead) > LEAP_M_PER_S * seconds
-    hold = leaps.groupby((truth[["trip_id", "lon", "lat"]].diff() != 0).any(axis=1).cumsum())
+    hold = leaps.groupby((truth[["lon", "lat"]].diff() != 0).any(axis=1).cumsum())
     return np.asarray(hold.transform("any") & (hold.transform("size") > 2))
 
 
