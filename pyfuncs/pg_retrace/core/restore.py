@@ -71,7 +71,7 @@ def _trace_back(on_map: Array, tracks: Tracks, knowledge: Knowledge) -> tuple[Es
 
     def trace(some: Tracks) -> tuple[Estimate, Array, Array]:
         cut = silences.Cut(some)
-        scene = htb.Scene(cut.heard, on_map, knowledge.streets, knowledge.clock, cut.spells)
+        scene = htb.Scene(cut.heard, on_map, knowledge.streets, knowledge.clock, cut.spells, cut.restarts)
         route = silences.Route(scene.found, scene.pace.mean) if scene.found else None
         return *cut.fill(*htb.estimate(scene, knowledge.corrections), route), scene.shifted.take(some.track)
 

@@ -9,14 +9,13 @@ from pg_retrace.core.estimate.fusion import Fusion, Guess
 from pg_retrace.core.estimate.gaps import CASES
 from pg_retrace.core.estimate.network import BLOCK, Network, predict
 from pg_retrace.core.estimate.timing import Timing
-from pg_retrace.core.match.routes import entry_times, match
+from pg_retrace.core.match.routes import NO_ROWS, entry_times, match
 from pg_retrace.core.schema import Array, Estimate, Tracks
 from pg_retrace.core.traffic import pace
 from pg_retrace.core.traffic.clock import Clock
 from pg_retrace.core.traffic.streets import Streets
 
 POSITION_NOISE = 1.5  # m²; most of a receiver's error drifts slowly, and so is shared by neighbouring fixes
-NO_ROWS = np.zeros(0, np.int32)
 
 
 class Corrections(NamedTuple):
@@ -36,7 +35,8 @@ UNTRAINED = Corrections([], [], _NO_GAIN, _NO_GAIN, _NO_GAIN, _NO_GAIN, np.ones(
 class Scene:
     """All the evidence on some tracks, before any network has had its say.
 
-    With `spells`, the same rows as shorter tracks, only the match looks from one spell to the next.
+    With `spells`, the same rows as shorter tracks, only the match looks from one spell to the next, and
+    not to the rows in `restarts`.
     """
 
     def __init__(
@@ -46,11 +46,12 @@ class Scene:
         streets: Streets | None,
         clock: Clock,
         spells: Tracks | None = None,
+        restarts: Array = NO_ROWS,
     ) -> None:
         self.tracks, self.gaps = tracks, gaps.survey(spells or tracks)
         self.smoothed = smoother.smooth(spells or tracks, POSITION_NOISE)
         self.fusion = Fusion(tracks, self.gaps, self.smoothed)
-        self.found = match(streets.graph, streets.matcher, tracks, on_map) if streets else None
+        self.found = match(streets.graph, streets.matcher, tracks, on_map, restarts) if streets else None
         self.shifted = self.found.shifted if self.found else np.zeros(len(on_map), bool)
         self.routed = NO_ROWS
         if not (streets and self.found and len(self.found.start)):

@@ -17,7 +17,7 @@ import numpy as np
 from pg_retrace.core.arrays import blank, expand, take
 from pg_retrace.core.estimate import gaps
 from pg_retrace.core.match import halts
-from pg_retrace.core.match.routes import Match
+from pg_retrace.core.match.routes import NO_ROWS, Match
 from pg_retrace.core.schema import Array, Estimate, Tracks
 
 LONG_S = 900.0  # the networks have met no longer gap,
@@ -53,12 +53,20 @@ class Cut:
     def __init__(self, tracks: Tracks) -> None:
         self._tracks = self.heard = self.spells = tracks
         self._silent = _find(tracks)
+        self.restarts = NO_ROWS  # the rows of `heard` that end a silence in which nothing is asked
         if self._silent:
             is_heard, is_new = np.ones(len(tracks.t), bool), np.diff(tracks.track, prepend=-1) != 0
             is_heard[_inside(self._silent)[0]], is_new[self._silent.after] = False, True
             self._rows = is_heard.nonzero()[0]
             self.heard = tracks if len(self._rows) == len(is_heard) else take(tracks, self._rows)
             self.spells = self.heard._replace(track=is_new[self._rows].cumsum(dtype=np.int32) - 1)
+            self._ends = self._rows.searchsorted([self._silent.before, self._silent.after])
+            # A fix that is a spell by itself has its speed and direction from a silence beside it.
+            is_lone = np.bincount(self.spells.track, ~np.isnan(self.spells.x)) == 1
+            self._lone_ends = is_lone[self.spells.track[self._ends]]
+            self.restarts = self._ends[
+                1, (self._silent.after == self._silent.before + 1) & ~self._lone_ends.any(0)
+            ]
 
     def fill(
         self, of_spells: Estimate, spell_roads: Array, route: Route | None = None
@@ -70,10 +78,8 @@ class Cut:
         estimate, road = blank(Estimate, len(tracks.t)), np.empty(len(tracks.t), np.int32)
         for whole, part in zip((*estimate, road), (*of_spells, spell_roads), strict=True):
             whole[self._rows] = part
-        first, last = self._rows.searchsorted([silent.before, silent.after])
-        # A fix that is a spell by itself has its speed and direction from a silence beside it.
-        is_lone = np.bincount(self.spells.track, ~np.isnan(self.spells.x)) == 1
-        ends = (is_lone[self.spells.track[end]].nonzero()[0] for end in (last, first))
+        first, last = self._ends
+        ends = (is_lone.nonzero()[0] for is_lone in self._lone_ends[::-1])
         lone = [(rows[nth], nth) for rows, nth in zip((silent.after, silent.before), ends, strict=True)]
         for rows, nth in (*lone, _inside(silent)):
             if len(rows):

@@ -15,6 +15,7 @@ from pg_retrace.core.roads.graph import Graph
 from pg_retrace.core.schema import Array, Tracks
 
 COARSE_M = 10.0  # of blur
+NO_ROWS = np.zeros(0, np.int32)
 
 
 class Match(NamedTuple):
@@ -31,14 +32,19 @@ class Match(NamedTuple):
     shifted: Array  # for each track: whether it was left out because it is shifted against the map
 
 
-def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array) -> Match:
-    """Matches the tracks that are on the graph's plane."""
+def match(graph: Graph, matcher: Matcher, tracks: Tracks, on_map: Array, restarts: Array = NO_ROWS) -> Match:
+    """Matches the tracks that are on the graph's plane. No way is sought to the rows in `restarts`."""
     all_keys, parked = stays.find(tracks)
     keys = all_keys if np.count_nonzero(on_map) == len(on_map) else take(all_keys, on_map[all_keys.track])
-    pieces, anchors, used, distance = matcher.match(tracks, keys, parked.view(np.uint8))
+    parted = (
+        keys._replace(track=keys.track + np.isin(keys.row, restarts).cumsum(dtype=np.int32))
+        if len(restarts)
+        else keys
+    )
+    pieces, anchors, used, distance = matcher.match(tracks, parted, parked.view(np.uint8))
     shifted = is_shifted(graph, matcher.finder, keys, used, distance, len(on_map))
     if np.count_nonzero(shifted):  # matching again without them is simpler than cutting their pieces out
-        return match(graph, matcher, tracks, on_map & ~shifted)._replace(shifted=shifted)
+        return match(graph, matcher, tracks, on_map & ~shifted, restarts)._replace(shifted=shifted)
     return follow(graph, tracks, pieces, anchors, all_keys, parked, shifted)
 
 
