@@ -28,7 +28,7 @@ BLANKS: dict[str, Callable[[Model], Model]] = {
     "turn odds": lambda m: m._replace(
         stats=m.stats._replace(**no_stats("turn_from", "turn_to", "turn_count"))
     ),
-    "pace profile": lambda m: m._replace(stats=m.stats._replace(**no_stats("road_id", "cells", "sums"))),
+    "pace profile": lambda m: m._replace(stats=m.stats._replace(**no_stats("road_id", "sections", "sums"))),
     "timing network": lambda m: m._replace(corrections=m.corrections._replace(timing=[])),
     "fusion network": lambda m: m._replace(corrections=m.corrections._replace(fusion=[])),
 }
