@@ -8,11 +8,12 @@ import numpy as np
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints
 
 from pg_retrace.core.clean.noise import Gauge
+from pg_retrace.core.clean.stands import PARKING_S
 from pg_retrace.core.schema import Array, Tracks
 
 STAY_RADIUS_M = cython.declare(cython.double, 45)  # or three times the noise, if that is more
 SETTLED_S = cython.declare(cython.double, 1200)  # later fixes do not move a key, so that it lasts
-PARKED_S = cython.declare(cython.double, 300)  # a shorter stay is traffic
+PARKED_S = cython.declare(cython.double, PARKING_S)  # a shorter stay is traffic
 KEY_SPACING_M = cython.declare(cython.double, 40)
 LONG_STEP_S = cython.declare(cython.double, 20)
 

@@ -13,7 +13,6 @@ from pg_retrace.core.arrays import run_starts, take
 from pg_retrace.core.schema import Array, Tracks
 
 SECTION_M = 10.0
-SECTION = cython.declare(cython.double, SECTION_M)
 ROUNDING_M = cython.declare(cython.double, 10)
 
 
