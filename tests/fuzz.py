@@ -262,7 +262,7 @@ def fuzz_core(rng, tally):
         in_track = np.diff(prepared.tracks.track) == 0
         assert (np.diff(prepared.tracks.t)[in_track] > 0).all(), "a track's time stands still"
         found = match_plainly(graph, prepared.tracks, prepared.on_map)
-        passed, piece = traversals.find(graph, prepared.tracks, found)
+        passed, piece = traversals.find(graph, prepared.tracks, found, stops.find(prepared.tracks))
         traversals.breaks(graph, prepared.tracks, found, passed, piece)
         tally["traversals"] += len(piece)
         seen, cells = road_stats.observe(graph, [(prepared.tracks, found)], clock)

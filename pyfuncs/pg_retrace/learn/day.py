@@ -93,7 +93,7 @@ def extract(fixes: Fixes, prepared: Prepared, graph: Graph | None, span: Span) -
     steps = distance.steps(keys, found)
     is_still = np.bincount(keys.track[1:], steps, len(prepared.on_map)) < STUB_M
 
-    passed = traversals.find(graph, tracks, found)[0] if graph and found else traversals.NONE
+    passed = traversals.find(graph, tracks, found, timeline.stops)[0] if graph and found else traversals.NONE
     passed = _parted(passed, cut.parkings, cut.clock)
     passed = take(passed, span.holds(passed.entered))
     leg = cut.kept(

@@ -47,9 +47,9 @@ def match_roads(ts: bytes, ewkb: bytes, speed_kmh: bytes | None, heading_deg: by
             "a trip is offset from the roads, and was not matched",
             hint="Is it in another datum, such as GCJ-02? Convert it to that of the roads.",
         )
-    passed, piece = traversals.find(streets.graph, prepared.tracks, found)
-    tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
     timeline = Timeline(prepared.tracks)
+    passed, piece = traversals.find(streets.graph, prepared.tracks, found, timeline.stops)
+    tied = traversals.rivalled(streets.graph, streets.traffic, prepared.tracks, prepared.on_map, found)[piece]
     trip = timeline.trip_of(timeline.leg_of_spans(passed.track, passed.entered, passed.exited))
     return {
         "breaks": traversals.BREAKS,

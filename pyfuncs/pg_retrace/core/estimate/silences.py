@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import blank, expand, take
+from pg_retrace.core.clean import stops
 from pg_retrace.core.estimate import gaps
 from pg_retrace.core.match import halts
 from pg_retrace.core.match.routes import NO_ROWS, Match
@@ -104,7 +105,7 @@ def _find(tracks: Tracks) -> Silences | None:
     if (asked := (b - a > 1) | ~(is_short[step] & is_short[step + 2])).any():
         rows = np.isin(tracks.track, tracks.track[a[asked]]).nonzero()[0]
         some = take(tracks, rows)
-        halted = halts.find(some)
+        halted = halts.find(some, stops.find(some))
         found.left[asked] = halted.departed[rows.searchsorted(a[asked])]
         found.reached[asked] = halted.arrived[rows.searchsorted(b[asked])]
     has_halt = seconds - (found.reached - found.left) >= halts.UNSEEN_S

@@ -23,9 +23,8 @@ class Halts(NamedTuple):
     departed: Array
 
 
-def find(tracks: Tracks) -> Halts:
-    """Parking, and long stops inside silences."""
-    stood = stops.find(tracks)
+def find(tracks: Tracks, stood: stops.Stops) -> Halts:
+    """Of the tracks' stops: parking, and long ones inside silences."""
     stood = take(stood, stood.departed - stood.arrived >= np.where(stood.inferred, UNSEEN_S, stops.PARKING_S))
     halts = Halts(tracks.t.copy(), tracks.t.copy())
     track: Ints = tracks.track

@@ -12,6 +12,7 @@ import numpy as np
 from cython.cimports.libc.math import isnan
 from cython.cimports.pg_retrace.core.c_types import Bytes, Doubles, Index, Ints, Longs
 
+from pg_retrace.core.clean.stops import Stops
 from pg_retrace.core.match import credible, halts
 from pg_retrace.core.match.routes import map_seconds
 from pg_retrace.core.schema import Array, Tracks
@@ -56,10 +57,10 @@ class Timer:
     count: Index
     cursor: Index
 
-    def __init__(self, tracks: Tracks, found: Any) -> None:
+    def __init__(self, tracks: Tracks, found: Any, stood: Stops) -> None:
         self.track, self.t, self.x = tracks.track, tracks.t, tracks.x
         self.along, self.part, self.parked = found.along, found.part, found.parked.view(np.uint8)
-        self.arrived, self.departed = halts.find(tracks)
+        self.arrived, self.departed = halts.find(tracks, stood)
         self.support, self.map_s = credible.support(tracks), map_seconds(found, found.along)
         rows: Index = self.t.shape[0]
         self.row, self.place, self.log = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, LOG)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import take
+from pg_retrace.core.clean.stops import Stops
 from pg_retrace.core.match import credible
 from pg_retrace.core.match.matcher import Matcher
 from pg_retrace.core.match.routes import Match, match
@@ -33,11 +34,11 @@ class Traversals(NamedTuple):
 NONE = Traversals(*(np.zeros(0, kind) for kind in (int, int, float, float, float, float, bool, float)))
 
 
-def find(graph: Graph, tracks: Tracks, found: Match) -> tuple[Traversals, Array]:
+def find(graph: Graph, tracks: Tracks, found: Match, stood: Stops) -> tuple[Traversals, Array]:
     """The traversals in driving order, and the piece behind each."""
     road = found.pieces.road
     length, timed = graph.length.take(road), Traversals(*(np.empty(len(road), one.dtype) for one in NONE))
-    is_driven, support = Timer(tracks, found).time(found, length, timed)
+    is_driven, support = Timer(tracks, found, stood).time(found, length, timed)
     piece = is_driven.nonzero()[0]
     timed.weight[(graph.kind.take(road) == FERRY) | ~credible.judge(graph, road, timed, support)] = 0
     metres = timed.metres * (graph.metres.take(road) / np.maximum(length, 1e-9))

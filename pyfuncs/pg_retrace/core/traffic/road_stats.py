@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_retrace.core.arrays import concatenate, expand, starts_of, sum_by, take
+from pg_retrace.core.clean import stops
 from pg_retrace.core.match import traversals
 from pg_retrace.core.match.route_line import sections_of
 from pg_retrace.core.match.routes import Match
@@ -34,7 +35,7 @@ def observe(graph: Graph, matches: Iterable[tuple[Tracks, Match]], clock: Clock)
         first_section[new], rows = starts[:-1], int(starts[-1])
         if rows > len(sums):
             sums = np.pad(sums, ((0, rows), (0, 0)))
-        passed, piece = traversals.find(graph, tracks, found)
+        passed, piece = traversals.find(graph, tracks, found, stops.find(tracks))
         too_fast = np.zeros(len(road), np.uint8)
         too_fast[piece] = passed.metres > graph.top_speed[road[piece]] * passed.seconds
         node_section = first_section[road].take(found.line.piece) + found.line.section
